@@ -1,0 +1,1 @@
+"""Summary tables, HTML and ArviZ objects."""

@@ -1,0 +1,1 @@
+"""Frames to arrays: stacking, designs, populations and the formula compiler."""
