@@ -1,0 +1,192 @@
+"""A model matrix kept as level codes and column views, and expanded a block of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from surveyblend.core.types import FloatArray, IntArray
+
+BLOCK_ENTRIES = 2**17  # a block and its weighted copy stay in the processor's cache
+KEPT_ENTRIES = 2**23  # a matrix of up to 64 MB is expanded once and kept
+
+
+class Part(NamedTuple):
+    """Adjacent columns: row ``i`` is ``table[codes[i]]`` times the product of ``values[k][i]``."""
+
+    table: FloatArray
+    codes: IntArray | None = None
+    values: tuple[NDArray[Any], ...] = ()
+
+
+def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
+    """``block.T @ diag(w) @ block`` for each ``w`` along the last axis of ``weights``."""
+    width = block.shape[1]
+    if weights.size < width * len(block):
+        return (block.T * weights[..., None, :]) @ block
+    first, second = np.triu_indices(width)
+    gram = np.empty((*weights.shape[:-1], width, width))
+    gram[..., first, second] = gram[..., second, first] = weights @ (block.T[first] * block.T[second]).T
+    return gram
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A matrix of rows by terms that never needs more memory than the columns it was made from.
+
+    ``rows`` picks the rows of ``parts`` that belong to it. ``names`` and ``label`` (the sample) serve
+    error messages. ``owner`` keeps alive whatever protects the column views from being overwritten.
+    """
+
+    parts: tuple[Part, ...]
+    rows: range | IntArray
+    names: tuple[str, ...]
+    label: str = "the sample"
+    owner: object = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, array: "FloatArray | Matrix", names: Sequence[str] | None = None) -> "Matrix":
+        """Wrap a two-dimensional array."""
+        if isinstance(array, Matrix):
+            return array
+        if names is None:
+            names = [f"column {j}" for j in range(array.shape[1])]
+        one = np.ones((1, 1))
+        matrix = cls(tuple(Part(one, None, (v,)) for v in array.T), range(len(array)), tuple(names))
+        matrix.__dict__["_kept"] = np.asarray(array, dtype=float)
+        return matrix
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("parts", "rows", "names", "label")}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.names)
+
+    def take(self, rows: IntArray, label: str | None = None) -> Self:
+        """The matrix of some rows, given by position. Nothing is copied."""
+        picked = rows + self.rows.start if isinstance(self.rows, range) else self.rows[rows]
+        if len(picked) and picked[-1] - picked[0] == len(picked) - 1 and (np.diff(picked) == 1).all():
+            return replace(self, rows=range(picked[0], picked[-1] + 1), label=label or self.label)
+        return replace(self, rows=picked, label=label or self.label)
+
+    def _source_rows(self, span: slice) -> slice | IntArray:
+        rows = self.rows[span]
+        return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    def _expand(self, span: slice) -> FloatArray:
+        rows = self._source_rows(span)
+        columns = np.empty((len(self.names), len(self.rows[span])))
+        start = 0
+        for table, codes, values in self.parts:
+            out = columns[start : start + table.shape[1]]
+            start += len(out)
+            if codes is None:
+                out[:] = values[0][rows] if values else 1.0
+            else:
+                np.take(table.T, codes[rows], axis=1, out=out, mode="clip")
+            for vector in values[codes is None :]:
+                out *= vector[rows]
+        return columns.T
+
+    @cached_property
+    def _kept(self) -> FloatArray | None:
+        return self._expand(slice(None)) if len(self) * len(self.names) <= KEPT_ENTRIES else None
+
+    def dense(self) -> FloatArray:
+        """The whole matrix as an array, which the caller must not change. Large samples use `blocks`."""
+        return self._expand(slice(None)) if self._kept is None else self._kept
+
+    def blocks(self, batch: int = 1) -> Iterator[tuple[slice, FloatArray]]:
+        """Row spans with their arrays. Blocks are shorter when each row gets ``batch`` results."""
+        size = max(256, BLOCK_ENTRIES // max(len(self.names), batch, 1))
+        for start in range(0, len(self), size):
+            span = slice(start, start + size)
+            yield span, self._expand(span) if self._kept is None else self._kept[span]
+
+    def __matmul__(self, coef: FloatArray) -> FloatArray:
+        product = np.empty((len(self), *coef.shape[1:]))
+        for span, block in self.blocks():
+            product[span] = block @ coef
+        return product
+
+    def weighted_sum(self, weights: FloatArray) -> FloatArray:
+        """``weights @ X``, with rows along the last axis of ``weights``."""
+        total = np.zeros((*weights.shape[:-1], len(self.names)))
+        for span, block in self.blocks():
+            total += weights[..., span] @ block
+        return total
+
+    def gram(self, weights: FloatArray | None = None) -> FloatArray:
+        """``X.T @ diag(weights) @ X``, with rows along the last axis of ``weights``."""
+        total = np.zeros((len(self.names),) * 2)
+        for span, block in self.blocks():
+            total = total + (block.T @ block if weights is None else block_gram(block, weights[..., span]))
+        return total
+
+    def totals(self, groups: IntArray, n_groups: int, weights: FloatArray) -> FloatArray:
+        """Weighted column totals within each group, of shape (groups, terms)."""
+        if n_groups == 1:
+            return self.weighted_sum(weights)[None]
+        total = np.zeros((n_groups, len(self.names)))
+        for span, block in self.blocks():
+            present, local = np.arange(n_groups), groups[span]
+            if n_groups > len(block):
+                present, local = np.unique(local, return_inverse=True)
+            entries = (weights[span], local, np.arange(len(block) + 1))
+            total[present] += sparse.csc_array(entries, shape=(len(present), len(block))) @ block
+        return total
+
+    def moments(self, weights: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
+        """Weighted mean and covariance of the columns. The divisor is the sum of the weights."""
+        shares = np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
+        mean = self.weighted_sum(shares)
+        covariance = np.zeros((len(mean),) * 2)
+        for span, block in self.blocks():
+            covariance += block_gram(block - mean, shares[span])
+        return mean, covariance
+
+    def cells(self) -> tuple["Matrix", IntArray] | None:
+        """The distinct rows, and each row's position among them. None unless rows repeat a lot."""
+        return self._cells
+
+    @cached_property
+    def _cells(self) -> tuple["Matrix", IntArray] | None:
+        rows = self._source_rows(slice(None))
+        arrays = {id(v): v for part in self.parts for v in (part.codes, *part.values) if v is not None}
+        if len(self) < 2 or any((v[self._source_rows(slice(64))] % 1).any() for v in arrays.values()):
+            return None
+        cell, count = np.zeros(len(self), dtype=np.intp), 1
+        for array in arrays.values():
+            vector = array[rows]
+            low, size = float(vector.min()), int(float(vector.max()) - float(vector.min())) + 1
+            if count * size > 4 * len(self):
+                cell, count = _renumber(cell, count)
+            if count * size > 4 * len(self) or abs(low) > 2**52:
+                return None
+            whole = vector.astype(np.intp)
+            if vector.dtype.kind == "f" and (whole != vector).any():
+                return None
+            cell *= size
+            cell += whole - int(low)
+            count *= size
+        cell, count = _renumber(cell, count)
+        if count > len(self) // 2:
+            return None
+        example = np.empty(count, dtype=np.intp)
+        example[cell] = np.arange(len(self))
+        return self.take(example), cell
+
+
+def _renumber(codes: IntArray, count: int) -> tuple[NDArray[np.intp], int]:
+    """Close the gaps between the codes that occur."""
+    seen = np.zeros(count, dtype=bool)
+    seen[codes] = True
+    return (np.cumsum(seen) - 1)[codes], int(seen.sum())
