@@ -1,0 +1,95 @@
+"""Estimates with their covariances, the common input of the blending methods.
+
+Every array may have leading batch axes, which broadcast.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from surveyblend.core.types import FloatArray
+
+
+class Estimate(NamedTuple):
+    """One sample's estimate (..., p), its covariance (..., p, p) and the covariance's degrees of freedom.
+
+    `df` is one number, or one for each coefficient.
+    """
+
+    value: FloatArray
+    covariance: FloatArray
+    df: float | FloatArray = np.inf
+
+    @property
+    def sd(self) -> FloatArray:
+        """Standard errors."""
+        return np.sqrt(diagonal(self.covariance))
+
+    def interval(self, level: float = 0.95) -> tuple[FloatArray, FloatArray]:
+        """The usual Student interval."""
+        half = special.stdtrit(self.df, (1 + level) / 2) * self.sd
+        return self.value - half, self.value + half
+
+    def widened(self) -> FloatArray:
+        """The covariance of the normal distribution that has the same 95% intervals."""
+        factor = special.stdtrit(self.df, 0.975) / special.ndtri(0.975) * np.ones(self.value.shape[-1])
+        return np.asarray(self.covariance * factor[..., :, None] * factor[..., None, :])
+
+
+class StudentPosterior(NamedTuple):
+    """A multivariate Student distribution, which is normal when `df` is infinite.
+
+    Where it comes from a normal-gamma posterior, the error variance is `dispersion` × df / χ²(df).
+    """
+
+    mean: FloatArray
+    scale: FloatArray
+    df: float = np.inf
+    dispersion: FloatArray | None = None
+
+    @property
+    def covariance(self) -> FloatArray:
+        """The posterior covariance."""
+        return self.scale / (1 - 2 / self.df)
+
+    @property
+    def sd(self) -> FloatArray:
+        """Posterior standard deviations."""
+        return np.sqrt(diagonal(self.covariance))
+
+    def interval(self, level: float = 0.95) -> tuple[FloatArray, FloatArray]:
+        """Equal-tailed credible intervals."""
+        return Estimate(self.mean, self.scale, self.df).interval(level)
+
+    def draw(self, rng: np.random.Generator, size: int) -> FloatArray:
+        """Independent draws (size, p) from a posterior without batch axes."""
+        return self.draw_jointly(rng, size)[0]
+
+    def draw_jointly(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, FloatArray]:
+        """Draws of the coefficients, and the multiple of `dispersion` that goes with each."""
+        ratio = self.df / rng.chisquare(self.df, size) if np.isfinite(self.df) else np.ones(size)
+        noise = rng.standard_normal((size, len(self.mean))) @ square_root(self.scale).T
+        return self.mean + noise * np.sqrt(ratio)[:, None], ratio
+
+
+def diagonal(matrix: FloatArray) -> FloatArray:
+    """The diagonals of a stack of matrices."""
+    return np.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
+    """Matrix-vector products over leading axes."""
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def square_root(covariance: FloatArray) -> FloatArray:
+    """The factor L, with LL' = covariance, whose columns lie nearest to the coordinate axes.
+
+    It is the symmetric root of the correlation matrix, rescaled, so it follows changes of units
+    and of order.
+    """
+    sd = np.sqrt(np.maximum(diagonal(covariance), np.finfo(float).tiny))
+    values, vectors = np.linalg.eigh(covariance / sd[..., :, None] / sd[..., None, :])
+    root = (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT
+    return np.asarray(sd[..., :, None] * root)
