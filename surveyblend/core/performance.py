@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .types import FloatArray
+from surveyblend.core.types import FloatArray
 
 
 class Measure(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..core.errors import DataError
-from .records import Replication, to_frame
+from surveyblend.core.errors import DataError
+from surveyblend.studies.records import Replication, to_frame
 
 FORMAT = "surveyblend study"
 VERSION = 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .scenarios import RESERVED, Scenario
+from surveyblend.studies.scenarios import RESERVED, Scenario
 
 Fit: TypeAlias = dict[str, dict[str, float]] | str
 """The columns of each term, or the reason why the fit failed."""

@@ -7,9 +7,9 @@ from contextlib import closing
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from .checkpoint import Checkpoint
-from .records import Replication
-from .study import Study
+from surveyblend.studies.checkpoint import Checkpoint
+from surveyblend.studies.records import Replication
+from surveyblend.studies.study import Study
 
 ATTEMPTS = 3
 """Pools of workers that may die in a row, with nothing finished, before the study stops."""

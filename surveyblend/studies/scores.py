@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.performance import Measure, interval_measures, mse_ratio, point_measures
-from ..core.types import FloatArray
-from .records import labelled
+from surveyblend.core.performance import Measure, interval_measures, mse_ratio, point_measures
+from surveyblend.core.types import FloatArray
+from surveyblend.studies.records import labelled
 
 LEADING = ["bias", "variance", "mse", "coverage", "width", "posterior_variance", "posterior_mse"]
 SHOWN_REASONS = 5
@@ -101,7 +101,7 @@ def arrange(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 def _tally(reasons: list[str]) -> str:
     """Count the reasons. Messages that differ only in their numbers are one reason, shown by the first."""
-    kinds = [re.sub(r"\b\d[\d.,]*(e[-+]?\d+)?", "#", reason) for reason in reasons]
+    kinds = [re.sub(r"-?\b\d[\d.,]*(e[-+]?\d+)?", "#", reason) for reason in reasons]
     example = dict(zip(kinds[::-1], reasons[::-1], strict=True))
     common = Counter(kinds).most_common(SHOWN_REASONS)
     parts = [f"{count} × {example[kind]}" for kind, count in common]

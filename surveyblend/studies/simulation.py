@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .checkpoint import Checkpoint
-from .records import to_frame
-from .runner import run
-from .scenarios import Scenario, Scenarios, expand
-from .scores import check_baseline, summarize
-from .study import Estimators, Report, Study, Truth, named_estimators, true_values
+from surveyblend.studies.checkpoint import Checkpoint
+from surveyblend.studies.records import to_frame
+from surveyblend.studies.runner import run
+from surveyblend.studies.scenarios import Scenario, Scenarios, expand
+from surveyblend.studies.scores import check_baseline, summarize
+from surveyblend.studies.study import Estimators, Report, Study, Truth, named_estimators, true_values
 
 
 def simulate(

@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from ..core.errors import DataError, FormulaError
-from .records import Fit, Replication
-from .scenarios import Scenario
+from surveyblend.core.errors import DataError, FormulaError
+from surveyblend.studies.records import Fit, Replication
+from surveyblend.studies.scenarios import Scenario
 
 Estimators: TypeAlias = Mapping[str, Any] | Callable[..., Mapping[str, Any]]
 Truth: TypeAlias = pd.Series | Mapping[Any, float] | Callable[..., Any] | None
