@@ -16,16 +16,21 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from surveyblend.core import linalg
 from surveyblend.core.consensus import readings
-from surveyblend.core.estimate import Estimate, diagonal, square_root, times
+from surveyblend.core.estimate import Estimate, diagonal, times
 from surveyblend.core.inversion import FREQUENCIES, quantiles
 from surveyblend.core.types import FloatArray
 
 # Bias variances, in units of the gap's sampling variance, and prior probabilities over them.
-VARIANCES = np.array([0.15, 1.0, 4.0, 16.0, 100.0, 1e3, 1e5, 1e10])
-FLOOR = np.array([0.75, 0.1, 0.06, 0.04, 0.02, 0.015, 0.01, 0.005])
-SLOPE = np.array([0.7, 0.0, 0.25, 0.03, 0.01, 0.005, 0.003, 0.002])
-LEVEL = np.array([0.7, 0.0, 0.25, 0.03, 0.01, 0.005, 0.003, 0.002])
+VARIANCES = np.array([0.25, 1.5, 5.0, 20.0, 100.0, 1e3, 1e5, 1e10])
+FLOOR = np.array([0.5, 0.003, 0.005, 0.03, 0.05, 0.39, 0.012, 0.01])
+SLOPE = np.array([0.69, 0.0, 0.27, 0.025, 0.007, 0.004, 0.002, 0.002])
+LEVEL = np.array([0.35, 0.35, 0.27, 0.025, 0.002, 0.001, 0.001, 0.001])
+
+# Selection on the outcome, and careless answers, flatten all slopes by about the same proportion.
+SCALING_PROBABILITY = 0.2
+SCALING_SD = 0.25
 
 # Quantiles treat this many of a coefficient's axes exactly, and the sum of the lesser ones as normal.
 EXACT_AXES = 12
@@ -92,7 +97,7 @@ class _Branch:
             index += uniform > below[floor]
         kept = _KEPT[index]
         error = kept * self.gap + np.sqrt(1 - kept) * rng.standard_normal(shape)
-        return np.asarray(error @ self.gain.T + rng.standard_normal(shape) @ square_root(self.residual).T)
+        return np.asarray(error @ self.gain.T + rng.standard_normal(shape) @ linalg.root(self.residual).T)
 
 
 @dataclass(frozen=True)
@@ -182,10 +187,27 @@ def adaptive_posterior(
     branches, log_weights = [], []
     for probability, panel in readings(panels, own):
         noise = shared + panel.covariance - (0 if cross is None else cross.mT)
-        branch = _branch(panel.value - survey.value, noise, own, shared, directions, intercept)
-        branches.append(branch)
-        log_weights.append(np.log(probability) + branch.log_evidence)
+        for share, spread in _patterns(panel.value, noise, directions, intercept):
+            branches.append(_branch(panel.value - survey.value, spread, own, shared, directions, intercept))
+            log_weights.append(np.log(probability * share) + branches[-1].log_evidence)
     return AdaptivePosterior(survey, branches, special.softmax(np.stack(log_weights), axis=0))
+
+
+def _patterns(
+    panel: FloatArray, noise: FloatArray, directions: FloatArray | None, intercept: bool
+) -> list[tuple[float, FloatArray]]:
+    """The gap's covariance without and with a bias that scales all slopes together, and their odds."""
+    if panel.shape[-1] - intercept < 2:
+        return [(1.0, noise)]
+    scaling = panel
+    if intercept:  # The change pivots on the centre of the data, which leaves the level's axis alone.
+        level = np.eye(panel.shape[-1])[0] if directions is None else directions[:, 0]
+        row = level @ np.linalg.inv(noise)
+        scaling = panel - level * ((row * panel).sum(axis=-1) / (row @ level))[..., None]
+    length = (scaling**2 / diagonal(noise)).sum(axis=-1, keepdims=True)
+    scaling = scaling / np.sqrt(1 + length / 1e8)  # Keeps the sum well conditioned in a near-exact fit.
+    scaled = noise + SCALING_SD**2 * scaling[..., :, None] * scaling[..., None, :]
+    return [(1 - SCALING_PROBABILITY, noise), (SCALING_PROBABILITY, scaled)]
 
 
 def _branch(
@@ -224,7 +246,7 @@ def _whitening(noise: FloatArray, directions: FloatArray | None, intercept: bool
     onto = np.eye(p) if directions is None else np.linalg.inv(directions)
     noise = onto @ noise @ onto.mT
     whiten = np.zeros_like(noise)
-    whiten[..., first:, first:] = np.linalg.inv(square_root(noise[..., first:, first:]))
+    whiten[..., first:, first:] = np.linalg.inv(linalg.root(noise[..., first:, first:]))
     if intercept:
         row = np.linalg.inv(noise)[..., 0, :]
         whiten[..., 0, :] = row / np.sqrt(row[..., :1])

@@ -8,18 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from surveyblend.core import linalg
 from surveyblend.core.types import FloatArray
 
 
 class Estimate(NamedTuple):
     """One sample's estimate (..., p), its covariance (..., p, p) and the covariance's degrees of freedom.
 
-    `df` is one number, or one for each coefficient.
+    `df` and `skew` (of the estimate's sampling distribution) are one number, or one for each coefficient.
     """
 
     value: FloatArray
     covariance: FloatArray
     df: float | FloatArray = np.inf
+    skew: float | FloatArray = 0.0
 
     @property
     def sd(self) -> FloatArray:
@@ -27,9 +29,18 @@ class Estimate(NamedTuple):
         return np.sqrt(diagonal(self.covariance))
 
     def interval(self, level: float = 0.95) -> tuple[FloatArray, FloatArray]:
-        """The usual Student interval."""
-        half = special.stdtrit(self.df, (1 + level) / 2) * self.sd
-        return self.value - half, self.value + half
+        """Equal-tailed confidence intervals: Student's, when there is no skew."""
+        tail = (1 - level) / 2
+        return self.value - self.reach(tail, -1) * self.sd, self.value + self.reach(tail, 1) * self.sd
+
+    def reach(self, tail: float | FloatArray, side: float | FloatArray) -> FloatArray:
+        """Standard errors from the estimate to a one-sided limit: below it (side −1) or above it (+1).
+
+        The side of the long tail gets the Cornish-Fisher term of a studentised mean. The other is not
+        shortened, since samples understate skewness.
+        """
+        student = -special.stdtrit(self.df, tail)
+        return np.asarray(student + np.maximum(side * self.skew, 0) * (2 * special.ndtri(tail) ** 2 + 1) / 6)
 
     def widened(self) -> FloatArray:
         """The covariance of the normal distribution that has the same 95% intervals."""
@@ -69,7 +80,7 @@ class StudentPosterior(NamedTuple):
     def draw_jointly(self, rng: np.random.Generator, size: int) -> tuple[FloatArray, FloatArray]:
         """Draws of the coefficients, and the multiple of `dispersion` that goes with each."""
         ratio = self.df / rng.chisquare(self.df, size) if np.isfinite(self.df) else np.ones(size)
-        noise = rng.standard_normal((size, len(self.mean))) @ square_root(self.scale).T
+        noise = rng.standard_normal((size, len(self.mean))) @ linalg.root(self.scale).T
         return self.mean + noise * np.sqrt(ratio)[:, None], ratio
 
 
@@ -81,15 +92,3 @@ def diagonal(matrix: FloatArray) -> FloatArray:
 def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
     """Matrix-vector products over leading axes."""
     return (matrix @ vector[..., None])[..., 0]
-
-
-def square_root(covariance: FloatArray) -> FloatArray:
-    """The factor L, with LL' = covariance, whose columns lie nearest to the coordinate axes.
-
-    It is the symmetric root of the correlation matrix, rescaled, so it follows changes of units
-    and of order.
-    """
-    sd = np.sqrt(np.maximum(diagonal(covariance), np.finfo(float).tiny))
-    values, vectors = np.linalg.eigh(covariance / sd[..., :, None] / sd[..., None, :])
-    root = (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT
-    return np.asarray(sd[..., :, None] * root)

@@ -48,12 +48,12 @@ def safe_interval(
         slope = diagonal(cross) / sd**2
         rest = np.copysign(np.maximum(np.abs(1 - slope), 1e-8), 1 - slope)
         gap, variance = gap / rest, np.maximum(variance - slope**2, 0) / rest**2
-    below, above = _reach(np.stack([gap, -gap], axis=1), variance[:, None], survey.df, 1 - level)
+    below, above = (_reach(survey, side, gap, variance, 1 - level) for side in (-1, 1))
     return survey.value - below * sd, survey.value + above * sd
 
 
-def _reach(gap: FloatArray, variance: FloatArray, df: float | FloatArray, alpha: float) -> FloatArray:
-    """How many standard errors below the estimate the lowest accepted θ lies.
+def _reach(survey: Estimate, side: int, gap: FloatArray, variance: FloatArray, alpha: float) -> FloatArray:
+    """How many standard errors from the estimate the last accepted θ lies on one side.
 
     A test accepts the normal scores at which the prior predictive density is low against the density
     under θ. That ratio is convex, so θ is accepted if the ratio at the observed score is no greater
@@ -61,15 +61,12 @@ def _reach(gap: FloatArray, variance: FloatArray, df: float | FloatArray, alpha:
     """
     spread = 1 + BIAS_VARIANCE + variance
 
-    def distance(share: FloatArray) -> FloatArray:
-        return np.asarray(-special.stdtrit(df, alpha * share))
-
     def log_ratio(score: FloatArray, centre: FloatArray) -> FloatArray:
         density = np.exp(-((score - centre) ** 2) / (2 * spread)) / np.sqrt(2 * np.pi * spread)
         return np.asarray(np.log(density.mean(axis=0) + FLAT_DENSITY) + score**2 / 2)
 
     def margin(share: FloatArray) -> FloatArray:
-        centre = gap + distance(share)
+        centre = survey.reach(alpha * share, side) - side * gap
         near, far = -special.ndtri(alpha * share), special.ndtri(alpha * (1 - share))
         return log_ratio(far, centre) - log_ratio(near, centre)
 
@@ -83,4 +80,4 @@ def _reach(gap: FloatArray, variance: FloatArray, df: float | FloatArray, alpha:
         middle = (inside + outside) / 2
         accept = margin(middle) >= 0
         inside, outside = np.where(accept, middle, inside), np.where(accept, outside, middle)
-    return distance(outside)
+    return survey.reach(alpha * outside, side)

@@ -1,0 +1,161 @@
+"""The covariance of a survey regression, made fit for few rows and few PSUs.
+
+A plain sandwich is too small in a small sample, noisy, and singular when terms outnumber PSUs. Three
+steps mend that. Residuals are corrected for the leverage of their PSU (CR2, or HC2 without clusters).
+Each variance gets Satterthwaite's degrees of freedom. It is then averaged with the variance under a
+working model, which counts for `MODEL_DF` degrees of freedom, so that a rare level is never taken to be
+precise because its few residuals happen to be small. All three steps fade as the sample grows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surveyblend.core import linalg
+from surveyblend.core.errors import DataError
+from surveyblend.core.estimate import Estimate, diagonal
+from surveyblend.core.families import GAUSSIAN, Family
+from surveyblend.core.matrix import Matrix
+from surveyblend.core.survey_glm import SurveyFit
+from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.variance import SampleDesign
+
+MODEL_DF = 3.0
+SKEW_ALLOWANCE = 1.5  # The samples that miss a long tail are also those that understate its skewness.
+SLIGHT_LEVERAGE = 0.05  # Below this, a PSU's correction is taken to first order.
+
+
+class SurveyEstimates(NamedTuple):
+    """One estimate with two covariances."""
+
+    marginal: Estimate  # For one reported contrast at a time, with its own degrees of freedom.
+    joint: Estimate  # Positive definite, and already widened for its degrees of freedom.
+
+
+def survey_estimates(
+    X: Matrix, y: FloatArray, family: Family, design: SampleDesign, fit: SurveyFit, reported: FloatArray
+) -> SurveyEstimates:
+    """Correct the covariance of `fit`. The rows of `reported` are the contrasts that get intervals."""
+    rows, bread = X.dense(), linalg.inverse(fit.information)
+    score, slope = family.working(y, fit.eta)
+    weights, psu = design.weights, _psu_codes(design)
+    units = np.count_nonzero(weights if psu is None else np.bincount(psu, weights))
+    sandwich = fit.covariance
+    if not design.replicates:
+        root = np.sqrt(weights * slope)
+        scaled = np.divide(weights * score, root, out=np.zeros(len(y)), where=root > 0)
+        whitened = rows @ linalg.root(bread)
+        whitened *= root[:, None]
+        adjusted = _without_leverage(whitened, scaled, psu) * root
+        meat = design.covariance(X, np.divide(adjusted, weights, out=adjusted, where=weights > 0))
+        sandwich = bread @ meat @ bread * (1 - 1 / units)  # The design's own factor has the mean's leverage.
+    model = _WorkingModel(rows, weights * np.sqrt(slope), psu, _correlation(score, slope, weights, psu))
+
+    contrasts = np.eye(len(bread))
+    if (rows[:, 0] == 1).all():  # Trade the intercept for the level at the centre of the data.
+        contrasts[0] = fit.information[0] / fit.information[0, 0]
+    coded_model, coded_df = model.variance(contrasts @ bread)
+    coded = contrasts @ sandwich @ contrasts.T
+    size = np.average(diagonal(coded) / diagonal(coded_model), weights=coded_df)
+    if not size > 1e-20 * np.mean(np.square(y)) or design.df < 1:
+        raise DataError(
+            f"{X.label} shows no sampling error: the model fits it exactly, or it is a census, or it has "
+            "no more PSUs than strata. There is nothing against which to weigh a panel."
+        )
+
+    def moderate(observed: FloatArray, expected: FloatArray, df: FloatArray) -> tuple[FloatArray, FloatArray]:
+        df = df * design.df / max(design.df, units)
+        own = df / (df + MODEL_DF)
+        mixed = observed * np.sqrt(np.outer(own, own)) + size * expected * np.sqrt(np.outer(1 - own, 1 - own))
+        return mixed, np.minimum(df + MODEL_DF, design.df)
+
+    sandwich = reported @ sandwich @ reported.T
+    mixed, df = moderate(sandwich, *model.variance(reported @ bread))
+    # The working model may raise a confidence interval's variance but not lower it.
+    ratio = np.sqrt(np.maximum(diagonal(sandwich) / diagonal(mixed), 1))
+    skew = SKEW_ALLOWANCE * model.skew(reported @ bread, score[weights > 0]) if family is GAUSSIAN else 0.0
+    marginal = Estimate(reported @ fit.coef, mixed * np.outer(ratio, ratio), df, skew)
+
+    mixed, df = moderate(coded, coded_model, coded_df)
+    # Correlations are many, so they lean further on the working model than the variances do.
+    lean = len(df) / (len(df) + df.mean())
+    ratio = np.sqrt(diagonal(mixed) / diagonal(coded_model))
+    steady = Estimate(fit.coef, (1 - lean) * mixed + lean * coded_model * np.outer(ratio, ratio), df)
+    back = np.linalg.inv(contrasts)
+    return SurveyEstimates(marginal, Estimate(fit.coef, back @ steady.widened() @ back.T))
+
+
+class _WorkingModel(NamedTuple):
+    """Standardised residuals with one variance, and one correlation within PSUs."""
+
+    rows: FloatArray
+    factor: FloatArray
+    psu: IntArray | None
+    correlation: float
+
+    def variance(self, bread: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The covariance of `bread` times the score, and the effective number of PSUs behind each entry."""
+        influence = bread @ self.rows.T
+        influence *= self.factor
+        covariance = influence @ influence.T
+        if self.psu is None:
+            shares = np.square(influence, out=influence)
+        else:
+            sums = np.array([np.bincount(self.psu, row) for row in influence])
+            squares = np.array([np.bincount(self.psu, row**2) for row in influence])
+            covariance = (1 - self.correlation) * covariance + self.correlation * sums @ sums.T
+            shares = (1 - self.correlation) * squares + self.correlation * sums**2
+        shares /= shares.sum(axis=1, keepdims=True)
+        return covariance, 1 / np.einsum("jg,jg->j", shares, shares)
+
+    def skew(self, bread: FloatArray, residuals: FloatArray) -> FloatArray:
+        """The skewness of `bread` times the score, if all rows share the residuals' skewness."""
+        influence = bread @ self.rows.T
+        influence *= self.factor
+        centred = residuals - residuals.mean()
+        return np.asarray(_cubes(influence) * _cubes(centred) * np.sqrt(len(centred)))
+
+
+def _cubes(values: FloatArray) -> FloatArray:
+    """The sum of cubes along the last axis, after scaling to unit length."""
+    cubes = np.einsum("...i,...i,...i->...", values, values, values)
+    return np.asarray(cubes / np.einsum("...i,...i->...", values, values) ** 1.5)
+
+
+def _psu_codes(design: SampleDesign) -> IntArray | None:
+    return None if design.psu is None else np.unique(design.psu, return_inverse=True)[1]
+
+
+def _correlation(score: FloatArray, slope: FloatArray, weights: FloatArray, psu: IntArray | None) -> float:
+    """The moment estimate of the correlation between two residuals of one PSU."""
+    if psu is None:
+        return 0.0
+    used = weights > 0
+    residual = used * score / np.sqrt(np.maximum(slope, 1e-300))
+    sizes, total = np.bincount(psu, used), residual @ residual
+    pairs = sizes @ (sizes - 1)
+    if pairs == 0 or total == 0:
+        return 0.0
+    products = np.square(np.bincount(psu, residual)).sum() - total
+    return float(np.clip(products / pairs / (total / sizes.sum()), 0, 0.9))
+
+
+def _without_leverage(whitened: FloatArray, residual: FloatArray, psu: IntArray | None) -> FloatArray:
+    """(I − H)^(−1/2) times each PSU's residuals, where H is its block of the hat matrix."""
+    leverage = np.einsum("ij,ij->i", whitened, whitened)
+    if psu is None:
+        return residual * _inflation(leverage)
+    totals = Matrix.of(whitened).totals(psu, int(psu.max()) + 1, residual)
+    adjusted: FloatArray = residual + np.einsum("ij,ij->i", whitened, totals[psu]) / 2
+    order, ends = np.argsort(psu, kind="stable"), np.r_[0, np.bincount(psu).cumsum()]
+    for unit in np.flatnonzero(np.bincount(psu, leverage) > SLIGHT_LEVERAGE):
+        members = order[ends[unit] : ends[unit + 1]]
+        vectors, values, _ = np.linalg.svd(whitened[members], full_matrices=False)
+        own = residual[members]
+        adjusted[members] = own + vectors @ ((_inflation(values**2) - 1) * (own @ vectors))
+    return adjusted
+
+
+def _inflation(leverage: FloatArray) -> FloatArray:
+    """Residuals of full leverage are zero but for rounding, and stay so."""
+    return np.asarray(1 / np.sqrt(np.maximum(1 - leverage, 1e-6)))
