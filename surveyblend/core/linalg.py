@@ -35,14 +35,14 @@ def root(covariance: FloatArray) -> FloatArray:
     return np.asarray(scale[..., :, None] * symmetric)
 
 
-def redundant(gram: FloatArray) -> BoolArray:
+def redundant(gram: FloatArray, tolerance: float = COLLINEAR) -> BoolArray:
     """Which columns are zero or a combination of earlier ones, over leading axes."""
     balanced, _ = _balance(gram)
     width = gram.shape[-1]
     factor, flagged = np.zeros_like(balanced), np.zeros(gram.shape[:-1], dtype=bool)
     for j in range(width):
         rest = balanced[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None])[..., 0]
-        flagged[..., j] = rest[..., 0] < COLLINEAR
+        flagged[..., j] = rest[..., 0] < tolerance
         factor[..., j:, j] = rest / np.sqrt(np.where(flagged[..., j], np.inf, rest[..., 0]))[..., None]
     return flagged
 

@@ -131,6 +131,13 @@ class Matrix:
             total = total + (block.T @ block if weights is None else block_gram(block, weights[..., span]))
         return total
 
+    def quadratic_forms(self, covariance: FloatArray) -> FloatArray:
+        """``x @ covariance @ x`` for each row: the variance of its linear predictor."""
+        forms = np.empty(len(self))
+        for span, block in self.blocks():
+            forms[span] = np.einsum("ij,ij->i", block @ covariance, block)
+        return np.maximum(forms, 0.0)
+
     def totals(self, groups: IntArray, n_groups: int, weights: FloatArray) -> FloatArray:
         """Weighted column totals within each group, of shape (groups, terms)."""
         if n_groups == 1:
