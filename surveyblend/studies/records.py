@@ -12,6 +12,7 @@ Fit: TypeAlias = dict[str, dict[str, float]] | str
 """The columns of each term, or the reason why the fit failed."""
 
 NO_ROW = "the table has no row for this term"
+NO_LEVEL = "a factor lacks one of its levels, so the coefficients may have another baseline"
 NOT_FINITE = "the estimate is not finite"
 
 
@@ -38,6 +39,9 @@ def to_frame(scenarios: list[Scenario], replications: Iterable[Replication]) -> 
     for one in ordered:
         cell = tuple(scenarios[one.scenario].values())
         for name, fit in one.fits.items():
+            if not isinstance(fit, str):
+                absent = (reported[name] & one.truth.keys()) - fit.keys()
+                fit = NO_LEVEL if any("[T." in term for term in absent) else fit
             for term, value in one.truth.items():
                 if name in reported and term not in reported[name] and term in known:
                     continue  # a term of the other estimators

@@ -3,12 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from surveyblend.estimators.base import RandomState, check_count
+from surveyblend.results.tables import check_level
 from surveyblend.studies.checkpoint import Checkpoint
 from surveyblend.studies.records import to_frame
 from surveyblend.studies.runner import run
@@ -28,7 +29,7 @@ def simulate(
     report: Report | Mapping[str, Report] | None = None,
     baseline: str | None = None,
     n_jobs: int | None = None,
-    random_state: int | np.random.Generator | None = None,
+    random_state: RandomState = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -119,7 +120,7 @@ def replicate(
     level: float = 0.95,
     report: Report | Mapping[str, Report] | None = None,
     n_jobs: int | None = None,
-    random_state: int | np.random.Generator | None = None,
+    random_state: RandomState = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
@@ -140,8 +141,7 @@ def replicate(
         (empty text if there was none). `summarize` turns it into the table of `simulate`.
     """
     check_count("replications", replications)
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, but is {level}.")
+    check_level(level)
     if not callable(generate):
         raise TypeError("generate must be a function of rng. To draw from a real survey, use subsample.")
     cells = expand(scenarios)
@@ -163,13 +163,7 @@ def replicate(
     return to_frame(cells, run(study, replications, n_jobs, saved, progress))
 
 
-def check_count(name: str, value: Any) -> None:
-    """Refuse anything but a positive whole number."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a positive whole number, but is {value!r}.")
-
-
-def study_seed(random_state: int | np.random.Generator | None) -> int:
+def study_seed(random_state: RandomState) -> int:
     """The one integer from which every stream of a study derives."""
     if isinstance(random_state, int | np.integer) and random_state >= 0:
         return int(random_state)

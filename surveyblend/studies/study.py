@@ -60,7 +60,7 @@ class Study:
         try:
             model.fit(data)
             report = self.reports.get(name)
-            table = report(model, data) if report else _innermost(model).summary(level=self.level)
+            table = report(model, data) if report else innermost(model).summary(level=self.level)
         except (FormulaError, MemoryError):  # faults of the study or the machine, not of this sample
             raise
         except Exception as error:
@@ -123,11 +123,11 @@ def _label(term: Hashable) -> str:
     return " / ".join(map(str, term)) if isinstance(term, tuple) else str(term)
 
 
-def _innermost(model: Any) -> Any:
+def innermost(model: Any) -> Any:
     """The estimator at the end of a pipeline, or the one that a grid search chose."""
     if isinstance(model, Pipeline):
-        return _innermost(model[-1])
-    return _innermost(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+        return innermost(model[-1])
+    return innermost(model.best_estimator_) if hasattr(model, "best_estimator_") else model
 
 
 def _settings(estimator: Any) -> str:

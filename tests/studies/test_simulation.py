@@ -137,7 +137,7 @@ def test_a_missing_interval_does_not_cover():
         ({"truth": {"x": 0}}, sb.DataError, r"has the rows \['y'\]"),
         ({"truth": {"y": np.nan}}, sb.DataError, "missing or infinite"),
         ({"truth": pd.Series([0, 1], ["y", "y"])}, sb.DataError, "more than once"),
-        ({"replications": 0}, ValueError, "positive whole"),
+        ({"replications": 0}, ValueError, "whole number"),
         ({"level": 95}, ValueError, "between 0 and 1"),
         ({"level": 0.9, "report": lambda model, data: model.summary()}, ValueError, "ignored"),
         ({"report": {"other": print}}, ValueError, "report names"),

@@ -1,0 +1,140 @@
+"""Studies on a real survey: what would a smaller probability sample have given?"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from surveyblend.core.errors import DataError
+from surveyblend.core.types import IntArray
+from surveyblend.estimators.base import Estimator, check_count
+from surveyblend.estimators.survey_regression import SurveyRegression
+from surveyblend.spec.columns import read_numbers
+from surveyblend.spec.data import Data
+from surveyblend.spec.design import Design
+from surveyblend.studies.scenarios import expand
+from surveyblend.studies.simulation import simulate
+from surveyblend.studies.study import innermost, named_estimators
+
+REGRESSIONS = ("SurveyRegression", "BlendedRegression", "VendorAverage")
+
+
+def subsample(
+    estimators: Mapping[str, Any],
+    data: Any,
+    sizes: int | Iterable[int],
+    truth: Any = None,
+    *,
+    replace: bool = False,
+    replications: int = 100,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Score estimators on nested subsamples of a real probability sample.
+
+    Each replication shuffles the probability rows and keeps the first ``n``, so each smaller sample lies
+    inside the larger ones. Strata keep their shares, weights are raised to stand for the rows left out,
+    and nonprobability samples stay whole.
+
+    Parameters
+    ----------
+    estimators : dict
+        Estimators by name. Their ``design`` says which rows are the probability sample.
+    data : pandas or polars DataFrame
+        The real samples, joined by `stack`.
+    sizes : int or list of int
+        Numbers of probability rows to keep, counted before rows with missing values are dropped.
+    truth : pandas.Series, dict or estimator, optional
+        The true values, or an estimator whose fit to all of ``data`` stands for them. For regressions
+        that share a formula, the default is `SurveyRegression` on the whole probability sample.
+    replace : bool, default False
+        Draw with replacement. Without it, a subsample's variance about the whole sample is only
+        1 − n/N times that of a fresh survey, which flatters the probability-only estimator.
+    replications : int, default 100
+        Shuffles of the probability sample.
+    **settings
+        ``level``, ``report``, ``baseline``, ``n_jobs``, ``random_state``, ``checkpoint`` and
+        ``progress``, as in `simulate`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table of `simulate`, indexed by ``n``, ``estimator`` and ``term``.
+    """
+    models = list(named_estimators(estimators).values())
+    whole = Data(data, _shared_design(models))
+    label = whole.require_probability(or_only=True)
+    whole.sample_design(label)  # Faults in the design's columns stop the study here, not in every fit.
+    rows, cells = whole.rows(label), expand({"n": sizes})
+    for cell in cells:
+        check_count("Each of sizes", cell["n"])
+        if cell["n"] > len(rows):
+            raise DataError(f"sizes asks for {cell['n']:,} rows, but {label!r} has {len(rows):,}.")
+    if truth is None:
+        truth = _probability_only(models, whole.design)
+    if hasattr(truth, "get_params"):
+        truth = innermost(clone(truth).fit(data)).summary()["estimate"]
+    strata = whole.factor(whole.design.strata).used(rows).codes[rows] if whole.design.strata else 0 * rows
+    others = np.flatnonzero(~whole.mask(label))
+    generate = NestedSamples(whole.frame, whole.design, rows, strata, others, replace)
+    return simulate(estimators, generate, truth, scenarios=cells, replications=replications, **settings)
+
+
+@dataclass(frozen=True, eq=False)
+class NestedSamples:
+    """Draws subsamples. They are nested because every size of a replication gets the same random numbers."""
+
+    frame: pd.DataFrame
+    design: Design
+    rows: IntArray
+    strata: IntArray
+    others: IntArray
+    replace: bool
+
+    def __call__(self, rng: np.random.Generator, n: int) -> pd.DataFrame:
+        size = np.bincount(self.strata)
+        start = size.cumsum() - size
+        shuffled = rng.permutation(len(self.rows))
+        shuffled = shuffled[np.argsort(self.strata[shuffled], kind="stable")]
+        stratum = self.strata[shuffled]
+        # Each stratum's rows queue at even spacing, so every head of the queue is proportionally allocated.
+        turn = (np.arange(len(stratum)) - start[stratum] + rng.random(len(size))[stratum]) / size[stratum]
+        if self.replace:
+            shuffled = shuffled[start[stratum] + rng.integers(size[stratum])]
+        chosen = np.argpartition(turn, n - 1)[:n]
+        kept = stratum[chosen]
+        share = np.r_[np.bincount(kept)[kept] / size[kept], np.ones(len(self.others))]
+        positions = np.r_[self.rows[shuffled[chosen]], self.others]
+        order = np.argsort(positions, kind="stable")
+        return self._reweighted(self.frame.take(positions[order]).reset_index(drop=True), share[order])
+
+    def _reweighted(self, sample: pd.DataFrame, share: np.ndarray) -> pd.DataFrame:
+        design = self.design
+        for name in filter(None, (design.weights, *(design.replicates or ()))):
+            sample[name] = read_numbers(sample[name]) / share
+        if design.fpc and not design.psu and np.nanmax(fractions := read_numbers(sample[design.fpc])) <= 1:
+            sample[design.fpc] = fractions * share
+        return sample
+
+
+def _shared_design(models: list[Any]) -> Design | None:
+    """The one design that the estimators name, wherever they sit in a pipeline or a search."""
+    designs = {
+        value for model in models for value in model.get_params().values() if isinstance(value, Design)
+    }
+    if len(designs) > 1:
+        raise ValueError(f"The estimators must share one design, but have {sorted(map(repr, designs))}.")
+    return designs.pop() if designs else None
+
+
+def _probability_only(models: list[Any], design: Design | None) -> Estimator:
+    if all(type(model).__name__ in REGRESSIONS for model in models):
+        (_, family), *others = {(model.formula.replace(" ", ""), model.family) for model in models}
+        if not others:
+            return SurveyRegression(models[0].formula, family=family, design=design)
+    raise ValueError(
+        "Only regressions with one formula and family have a default truth. Give the values, or an "
+        "estimator to fit to the whole sample, as in truth=sb.SurveyMean('y ~ 1', design=design)."
+    )
