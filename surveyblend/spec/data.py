@@ -41,11 +41,13 @@ class Data:
         self.frame, self.design = as_frame(table), design or Design()
         if not len(self.frame):
             raise DataError("The data are empty.")
+        self._stacked = stacked
         self.notes: list[str] = []
         self.used: dict[str, int] = {}
         self._columns: dict[str, Column] = {}
         self._designs: dict[str, SampleDesign] = {}
         self.source = Factor(np.zeros(len(self), dtype=np.int8), (label,))
+        self.labels: tuple[str, ...] = (label,)
         if stacked and (self.design.source in self.frame or self.design.source != Design.source):
             source = read_factor(self.series(self.design.source), self.notes).used()
             if missing := int((source.codes < 0).sum()):
@@ -53,13 +55,18 @@ class Data:
                     f"{self.design.source!r} is missing in {counted(missing)}. Name their sample."
                 )
             self.source = source._replace(levels=tuple(map(str, source.levels)))
-        self.labels: tuple[str, ...] = self.source.levels
+            self.labels = self.source.levels
         wanted = str(self.design.probability)
         self.probability = wanted if wanted in self.labels else None
         self.panels = tuple(label for label in self.labels if label != wanted)
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def name(self) -> str:
+        """What a message calls the whole frame."""
+        return listed(self.labels) if self._stacked else self.labels[0]
 
     @property
     def designed(self) -> str | None:
@@ -104,7 +111,9 @@ class Data:
     def series(self, name: str) -> pd.Series:
         """A column as it was given."""
         if name not in self.frame:
-            raise DataError(f"The data have no column {name!r}. {suggestion(name, self.frame.columns)}")
+            raise DataError(
+                f"There is no column {name!r} in {self.name}. {suggestion(name, self.frame.columns)}"
+            )
         return series_of(self.frame, name)
 
     def column(self, name: str, as_labels: bool = False) -> Column:

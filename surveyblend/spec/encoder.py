@@ -67,14 +67,14 @@ class Encoder:
             if (value.factor is None) == (expression in self.levels):
                 kinds = ("numeric", "text or categorical")
                 raise DataError(
-                    f"{expression.name!r} is {kinds[value.factor is not None]} in {listed(data.labels)} but "
+                    f"{expression.name!r} is {kinds[value.factor is not None]} in {data.name} but "
                     f"{kinds[value.factor is None]} in the fitted data. Code it the same way in both."
                 )
             if value.factor:
                 levels = self.levels[expression]
                 positions = value.factor.positions_in(levels)
                 unseen = np.array(positions, dtype=int) < 0
-                where = listed(data.labels)
+                where = data.name
                 refuse_levels(
                     expression.name, value.factor, unseen, rows, weights, where, "the fitted sample"
                 )
@@ -205,9 +205,11 @@ def refuse_levels(
     totals = factor.counts(rows, weights)
     if (found := lacking & (totals > 0)).any():
         levels = listed(level for level, flagged in zip(factor.levels, found, strict=True) if flagged)
+        counts = factor.counts(rows)  # the rows of a margin, one for each level, are not worth counting
+        count = f"{counted(int(counts[found].sum()))}, " if counts.max() > 1 else ""
         share = 100 * totals[found].sum() / totals.sum()
         raise DataError(
             f"{name!r} has a level in {has} that {lacks} lacks: {levels} "
-            f"({counted(int(factor.counts(rows)[found].sum()))}, {share:.3g}% of {has}). "
-            "Nothing can be estimated for it. Merge it with another level, or leave its rows out."
+            f"({count}{share:.3g}% of {has}). "
+            "Nothing can be estimated for it. Merge it with another level, or leave it out."
         )

@@ -1,7 +1,6 @@
 """A formula parsed into outcomes, terms and offsets, with every name checked."""
 
 import ast
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from formulaic.parser.algos import tokenize
 
 from surveyblend.core.errors import FormulaError
 from surveyblend.spec.messages import suggestion
-from surveyblend.spec.syntax import split_sides
+from surveyblend.spec.syntax import restore_names, split_sides
 from surveyblend.spec.vocabulary import CONSTANTS, FUNCTIONS, NAMESPACE
 
 
@@ -52,7 +51,7 @@ def variables_of(expressions: Sequence[Expression]) -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def parse(text: str, columns: tuple[str, ...], reserved: tuple[str, ...] = ()) -> Formula:
     """Parse against a frame's columns. A ``.`` stands for all but the outcomes and the reserved ones."""
-    left, right = split_sides(text, set(columns))
+    left, right = split_sides(text, columns)
     outcomes = []
     for outcome in left:
         parsed = _terms(f"0 + {outcome}", text, columns, ())
@@ -104,28 +103,29 @@ def _check_column(name: str, text: str, columns: tuple[str, ...]) -> None:
 def _expression(source: str, lookup: bool, text: str, columns: tuple[str, ...]) -> Expression:
     if lookup:
         return Expression(source, (source,))
-    quoted = re.findall("`([^`]*)`", source)
-    rewriter = _Rewriter(text, columns, {f"_quoted{k}": name for k, name in enumerate(quoted)})
-    bare = re.sub("`([^`]*)`", lambda match: f"_quoted{quoted.index(match[1])}", source)
-    code = ast.unparse(rewriter.visit(ast.parse(bare, mode="eval")))
+    rewriter = _Rewriter(text, columns)
+    code = ast.unparse(rewriter.visit(ast.parse(source, mode="eval")))
     if not rewriter.variables:
         raise FormulaError(f"{source!r} in {text!r} uses no column.")
-    return Expression(source.replace("`", ""), tuple(rewriter.variables), code, tuple(rewriter.compared))
+    return Expression(
+        restore_names(source, columns), tuple(rewriter.variables), code, tuple(rewriter.compared)
+    )
 
 
 class _Rewriter(ast.NodeTransformer):
     """Numbers the columns in some code, refuses unknown names, and makes logic work on arrays."""
 
-    def __init__(self, text: str, columns: tuple[str, ...], quoted: dict[str, str]) -> None:
-        self.text, self.columns, self.quoted = text, columns, quoted
+    def __init__(self, text: str, columns: tuple[str, ...]) -> None:
+        self.text, self.columns = text, columns
         self.variables: list[str] = []
         self.compared: list[tuple[str, str]] = []
 
-    def _call(self, operator: ast.AST, operands: list[ast.expr]) -> ast.Call:
-        return ast.Call(ast.Name(f"_{type(operator).__name__}"), [self.visit(x) for x in operands], [])
+    def _call(self, operator: ast.AST, operands: list[ast.expr]) -> ast.AST:
+        name = ast.Name(f"_{type(operator).__name__}")
+        return _as_number(ast.Call(name, [self.visit(operand) for operand in operands], []))
 
     def visit_Name(self, node: ast.Name) -> ast.Name:
-        name = self.quoted.get(node.id, node.id)
+        name = restore_names(node.id, self.columns)
         if name in CONSTANTS and name not in self.columns:
             return node
         _check_column(name, self.text, self.columns)
@@ -154,6 +154,15 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
         texts = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant) and isinstance(x.value, str)]
-        names = [self.quoted.get(side.id, side.id) for side in sides if isinstance(side, ast.Name)]
+        names = [restore_names(side.id, self.columns) for side in sides if isinstance(side, ast.Name)]
         self.compared += [(name, text) for name in names for text in texts]
-        return self._call(node.ops[0], sides) if isinstance(node.ops[0], ast.In) else self.generic_visit(node)
+        if isinstance(node.ops[0], ast.In):
+            return self._call(node.ops[0], sides)
+        return _as_number(
+            ast.Compare(self.visit(node.left), node.ops, [self.visit(x) for x in node.comparators])
+        )
+
+
+def _as_number(truth: ast.expr) -> ast.AST:
+    """R adds truth values as numbers, where NumPy takes their logical or."""
+    return ast.BinOp(truth, ast.Mult(), ast.Constant(1.0))

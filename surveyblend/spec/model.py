@@ -123,7 +123,7 @@ class NewRows(NamedTuple):
 
 def encode_new(encoder: Encoder, table: Any) -> NewRows:
     """Encode the rows to predict for, given as a frame or as `Data`."""
-    data = table if isinstance(table, Data) else Data(table, label="new data", stacked=False)
+    data = table if isinstance(table, Data) else Data(table, label="the new data", stacked=False)
     rows = np.flatnonzero(data.present(*encoder.variables))
     X, offset, _ = encoder.encode(data, rows)
     return NewRows(data, rows, X, offset)

@@ -2,9 +2,10 @@
 
 import keyword
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from surveyblend.core.errors import FormulaError
+from surveyblend.spec.messages import suggestion
 
 TOKEN = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[\w.]+|%in%|%%|%/%|&&|\|\||!=|\s+|.""")
 IN_CALLS = {
@@ -22,7 +23,18 @@ IN_CALLS = {
 }
 
 
-def split_sides(text: str, columns: Collection[str]) -> tuple[list[str], str]:
+def _needs_alias(token: str) -> bool:
+    return (
+        token.startswith("`") or keyword.iskeyword(token) or bool(re.fullmatch(r"[^\W\d]\w*\.[\w.]*", token))
+    )
+
+
+def restore_names(code: str, columns: Sequence[str]) -> str:
+    """Undo the aliases that `split_sides` gives to columns whose names Python cannot read."""
+    return re.sub(r"\b_column(\d+)_\b", lambda match: columns[int(match[1])], code)
+
+
+def split_sides(text: str, columns: Sequence[str]) -> tuple[list[str], str]:
     """The outcomes and the right-hand side. Inside calls, operators get R's meaning and precedence."""
     sides: list[list[str]] = [[""]]
     calls: list[bool] = []  # for each open bracket, whether Python code stands inside it
@@ -45,8 +57,12 @@ def split_sides(text: str, columns: Collection[str]) -> tuple[list[str], str]:
             sides[0].append("")
         elif len(sides) == 1 and not in_call and token in ("-", "*", "/", ":", "^") and "~" in text:
             raise FormulaError(f"The left side of {text!r} has a {token!r}. Put arithmetic inside I(...).")
-        elif token in columns and token != "." and ("." in token or keyword.iskeyword(token)):
-            sides[-1][-1] += f"`{token}`"
+        elif in_call and (name := token.strip("`")) in columns and _needs_alias(token):
+            sides[-1][-1] += f"_column{columns.index(name)}_"
+        elif in_call and token.startswith("`"):
+            raise FormulaError(
+                f"{text!r} uses {token}, which is not a column. {suggestion(token[1:-1], columns)}"
+            )
         elif in_call or token.startswith("as."):
             sides[-1][-1] += IN_CALLS.get(token, " " if token.isspace() else token)
         else:
