@@ -1,0 +1,77 @@
+"""From draws of a regression's coefficients to its rows: likelihoods, new outcomes and scores."""
+
+import numpy as np
+from scipy import special
+
+from surveyblend.core.families import GAUSSIAN, POISSON, Binary, Family
+from surveyblend.core.glm import fit_glm, weak_ridge
+from surveyblend.core.matrix import Matrix
+from surveyblend.core.sample_fits import Rows
+from surveyblend.core.types import FloatArray
+from surveyblend.core.variance import kish_size
+
+
+def predictors(rows: Rows, beta: FloatArray) -> FloatArray:
+    """The linear predictor, (..., row), for coefficients (..., term)."""
+    eta = beta @ rows.X.dense().T
+    return eta if rows.offset is None else eta + rows.offset
+
+
+def draw_sigma(rng: np.random.Generator, rows: Rows, weights: FloatArray, beta: FloatArray) -> FloatArray:
+    """The error's standard deviation given each draw of the coefficients, under Jeffreys's prior."""
+    shares, centre = weights / weights.sum(), beta.mean(axis=0)
+    residual, shift = rows.y - predictors(rows, centre), beta - centre
+    slope = shift @ rows.X.gram(shares) - 2 * rows.X.weighted_sum(shares * residual)
+    mean_square, n = shares @ residual**2 + (slope * shift).sum(axis=1), kish_size(weights)
+    return np.asarray(np.sqrt(mean_square * n / rng.chisquare(n, len(beta))))
+
+
+def new_outcomes(
+    rng: np.random.Generator, family: Family, eta: FloatArray, sigma: FloatArray | float, dispersion: float
+) -> FloatArray:
+    """Random outcomes. Overdispersed counts are negative binomial, with `dispersion` times their mean."""
+    if family is POISSON and dispersion > 1:
+        rate = rng.gamma(family.mean(eta) / (dispersion - 1), dispersion - 1)
+        eta = np.log(np.maximum(rate, 1e-300))
+    return family.sample(rng, eta, sigma)
+
+
+def spread(
+    X: Matrix,
+    offset: FloatArray | None,
+    family: Family,
+    beta: FloatArray,
+    level: float,
+    noise: tuple[np.random.Generator, FloatArray | float, float] | None = None,
+) -> FloatArray:
+    """Each row's sd, lower and upper limit, (3, row), from draws: of its mean, or with `noise` of an outcome.
+
+    `noise` holds the generator, `sigma` and `dispersion` of `new_outcomes`.
+    """
+    if offset is None and (cells := X.cells()):
+        return spread(cells[0], None, family, beta, level, noise)[:, cells[1]]
+    result, tail = np.empty((3, len(X))), int((1 - level) / 2 * (len(beta) - 1))
+    for span, block in X.blocks(len(beta)):
+        eta = block @ beta.T if offset is None else block @ beta.T + offset[span, None]
+        values = family.mean(eta) if noise is None else new_outcomes(noise[0], family, eta, *noise[1:])
+        values.sort(axis=1)
+        result[:, span] = values.std(axis=1), values[:, tail], values[:, -1 - tail]
+    return result
+
+
+def null_level(rows: Rows, family: Family, weights: FloatArray) -> float:
+    """The intercept of a model with no other term."""
+    ones = Matrix.of(np.ones((len(rows.y), 1)))
+    one_sided = family is not GAUSSIAN and np.ptp(rows.y[weights > 0]) == 0
+    ridge = weak_ridge(ones, weights) if one_sided else None
+    return float(fit_glm(ones, rows.y, family, weights, offset=rows.offset, ridge=ridge).coef[0])
+
+
+def deviance_explained(
+    rows: Rows, family: Family, weights: FloatArray, coef: FloatArray, null: float
+) -> float:
+    """One less the ratio of the weighted deviances of `coef` and of the intercept `null`."""
+    y, offset = rows.y, 0.0 if rows.offset is None else rows.offset
+    best = 0.0 if family is GAUSSIAN or isinstance(family, Binary) else special.xlogy(y, y) - y
+    fitted = weights @ (best - family.kernel(y, rows.X @ coef + offset))
+    return float(1 - fitted / (weights @ (best - family.kernel(y, np.full(len(y), null) + offset))))
