@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from surveyblend.core.errors import DataError
 from surveyblend.core.matrix import Matrix
-from surveyblend.core.types import BoolArray, FloatArray
+from surveyblend.core.types import BoolArray, FloatArray, IntArray
 
 Tilt = Callable[[FloatArray], tuple[FloatArray, FloatArray]]
 """Maps linear predictors to ``F`` and its derivative."""
@@ -101,57 +101,74 @@ def calibrate(
     DataError
         If no weights of this form meet the targets. The message names the columns in conflict.
     """
+    pooled, cell, mass = pool(X, base)
+
+    def equations(coef: FloatArray) -> tuple[FloatArray, FloatArray]:
+        ratio, slope = tilt(pooled @ coef)
+        return totals - pooled.weighted_sum(mass * ratio), mass * slope
+
     coef = np.zeros(len(totals)) if start is None else start
-    if (cells := X.cells()) is None:
-        return _solve(X, base, totals, tilt, coef)
-    pooled, cell = cells
-    coef = _solve(pooled, np.bincount(cell, base, len(pooled)), totals, tilt, coef).coef
+    coef = find_root(equations, pooled, mass * np.abs(tilt(pooled @ coef)[0]), coef)
     ratio, slope = tilt(pooled @ coef)
-    return Calibrated(base * ratio[cell], base * slope[cell], coef)
+    weights = base * ratio[cell]
+    return Calibrated(weights, weights if slope is ratio else base * slope[cell], coef)
 
 
-def _solve(X: Matrix, base: FloatArray, totals: FloatArray, tilt: Tilt, coef: FloatArray) -> Calibrated:
-    ratio, slope = tilt(X @ coef)
-    size = float(base @ np.abs(ratio))
-    gram = X.gram(base * np.abs(ratio)) / size
-    white = whitener(gram)
-    spread = np.sqrt(np.diag(gram))
-    gap = (totals - X.weighted_sum(base * ratio)) / size
+def pool(X: Matrix, weights: FloatArray) -> tuple[Matrix, IntArray | slice, FloatArray]:
+    """The distinct rows if there are few, the index that leads back to all rows, and the summed weights."""
+    if (cells := X.cells()) is None:
+        return X, slice(None), weights
+    return cells[0], cells[1], np.bincount(cells[1], weights, len(cells[0])).astype(float)
+
+
+def find_root(
+    equations: Callable[[FloatArray], tuple[FloatArray, FloatArray]],
+    X: Matrix,
+    mass: FloatArray,
+    coef: FloatArray,
+) -> FloatArray:
+    """Close a gap in column totals by Newton's method, starting from ``coef``.
+
+    ``equations`` returns the gap, and row weights ``c`` such that ``X' diag(c) X`` is about the rate at
+    which the coefficients close it. The row weights ``mass`` set the scale on which it is measured.
+    """
+    size, gram = mass.sum(), X.gram(mass)
+    white = whitener(gram * size)
+    gap, curvature = equations(coef)
 
     # Columns that are tied together in the sample can only move together.
-    stuck = np.abs(gap - gram @ (white @ (white.T @ gap))) > 1e-6 * spread
+    stuck = np.abs(gap - size * gram @ (white @ (white.T @ gap))) > 1e-6 * np.sqrt(size * np.diag(gram))
     if stuck.any():
-        raise _conflict(X, stuck, "are empty or tied to other columns in the sample, but not in the target")
+        raise _conflict(X, stuck, "are empty or tied to other columns in one sample only")
 
     for _ in range(_MAX_STEPS):
         gradient = white.T @ gap
         distance = float(np.linalg.norm(gradient))
         if distance < _TOLERANCE:
-            return Calibrated(base * ratio, base * slope, coef)
-        hessian = white.T @ X.gram(base * slope) @ white / size
+            return coef
+        hessian = white.T @ X.gram(curvature) @ white * size
         # The damping keeps the step finite when every row of a level sits at a bound.
         damping = 1e-3 * min(distance, 1.0) * np.eye(len(gradient))
-        step = white @ np.linalg.solve(hessian + damping, gradient)
+        step = white @ np.linalg.solve(hessian + damping, gradient) * size
         descent = gap @ step
         for _ in range(60):
-            ratio, slope = tilt(X @ (coef + step))
-            gap = (totals - X.weighted_sum(base * ratio)) / size
+            gap, curvature = equations(coef + step)
             if gap @ step > -0.25 * descent:  # not far past the lowest point along the step
                 break
             step, descent = step / 2, descent / 2
         coef = coef + step
     if np.linalg.norm(white.T @ gap) < 1e3 * _TOLERANCE:  # rounding error of ill-conditioned columns
-        return Calibrated(base * ratio, base * slope, coef)
+        return coef
 
     # Without a solution the coefficients run off along the combination that cannot be met.
-    pull = np.abs(coef) * np.sqrt(np.diag(X.moments(base)[1]))
-    raise _conflict(X, pull >= 0.25 * pull.max(), "ask for more than the sample's rows can give")
+    pull = np.abs(coef) * np.sqrt(np.diag(X.moments(mass)[1]))
+    raise _conflict(X, pull >= 0.25 * pull.max(), "ask for more than the rows can give")
 
 
 def _conflict(X: Matrix, involved: BoolArray, reason: str) -> DataError:
     listed = [repr(name) for name, flag in zip(X.names, involved, strict=True) if flag]
     shown = ", ".join(listed[:8]) + (f" and {len(listed) - 8} more" if len(listed) > 8 else "")
     return DataError(
-        f"No weights for {X.label} meet all the targets: the columns {shown} {reason}. "
+        f"No weights meet all the targets: the columns {shown} {reason}. "
         "Merge sparse levels, drop a term, or widen the bounds if you set any."
     )

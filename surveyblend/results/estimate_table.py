@@ -1,0 +1,63 @@
+"""The labelled table of population estimates."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from surveyblend.core.limits import Pairs
+from surveyblend.core.table_rows import Rows
+from surveyblend.core.types import IntArray
+
+NOTES = np.array(
+    [
+        "",
+        "no answers",
+        "no standard error: one row or one PSU",
+        "no sampling error: constant, or fixed by the weights",
+    ],
+    dtype=object,
+)
+
+
+class Block(NamedTuple):
+    """One outcome's rows. ``answers`` label their columns, and are empty for a single unnamed one."""
+
+    outcome: str
+    answers: Sequence[Any]
+    rows: Rows
+
+
+def _level(labels: Sequence[Any], positions: IntArray) -> tuple[pd.Index, IntArray]:
+    """An index level in order of appearance, so that the table needs no sorting."""
+    place = {label: k for k, label in enumerate(dict.fromkeys(labels))}
+    return pd.Index(list(place), tupleize_cols=False), np.array([place[label] for label in labels])[positions]
+
+
+def estimate_table(
+    blocks: Sequence[Block], kind: str, subgroups: Mapping[str, Sequence[Any]], pairs: Pairs | None
+) -> pd.DataFrame:
+    """A row for each outcome, answer (or quantile, as ``kind`` names them) and subgroup or difference."""
+    columns = {
+        name: np.concatenate([block.rows[name].T.ravel() for block in blocks]) for name in blocks[0].rows
+    }
+    lines = [(block.outcome, answer) for block in blocks for answer in block.answers or [""]]
+    line, row = np.divmod(np.arange(len(columns["n"])), len(blocks[0].rows["n"]))
+    levels = [("outcome", _level([outcome for outcome, _ in lines], line))]
+    if any(len(block.answers) for block in blocks):
+        levels.append((kind, _level([answer for _, answer in lines], line)))
+    for prefix, groups in [("", row)] if pairs is None else [("", pairs[0][row]), ("versus ", pairs[1][row])]:
+        for name, labels in subgroups.items():
+            taken = prefix + name in dict(levels)
+            levels.append((prefix + name + " (subgroup)" * taken, _level(labels, groups)))
+    names, (values, codes) = [name for name, _ in levels], zip(*(level for _, level in levels), strict=True)
+    index = pd.MultiIndex(values, codes, names=names, verify_integrity=False)
+
+    empty, lonely = np.isnan(columns["estimate"]), columns.pop("psus") < 2
+    fixed = (columns["sd"] == 0) & (columns["estimate"] != 0) & (columns["estimate"] != 1)
+    whole = {name: np.rint(columns[name]).astype(np.int64) for name in ("n", "missing")}
+    note = NOTES[np.select([empty, lonely, fixed], [1, 2, 3], 0)]
+    return pd.DataFrame(
+        {**columns, **whole, "note": note}, index if len(names) > 1 else index.get_level_values(0)
+    )
