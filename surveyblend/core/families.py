@@ -18,6 +18,10 @@ class Family(ABC):
 
     name: str
 
+    def __reduce__(self) -> str:
+        """Pickle and copy by name, so that each family stays a single object."""
+        return type(self).__name__.upper()
+
     @abstractmethod
     def mean(self, eta: FloatArray) -> FloatArray:
         """The inverse link."""

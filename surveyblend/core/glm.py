@@ -35,7 +35,7 @@ def check_rank(X: Matrix, gram: FloatArray) -> None:
             f"{X.label} has {len(X)} usable rows, fewer than the model's {X.shape[1]} terms. "
             "Use a simpler formula or more rows."
         )
-    others = [X.names[j] for j in linalg.partners(gram, flagged[0])]
+    others = [X.names[j] for j in linalg.partners(gram, int(flagged[0]))]
     if others in ([], ["Intercept"]):
         problem = "is constant" if others else "is zero in every row that has weight"
         remedy = "Leave it out, or merge its level with another."

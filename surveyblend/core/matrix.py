@@ -27,7 +27,7 @@ def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
     """``block.T @ diag(w) @ block`` for each ``w`` along the last axis of ``weights``."""
     width = block.shape[1]
     if weights.size < width * len(block):
-        return (block.T * weights[..., None, :]) @ block
+        return np.asarray((block.T * weights[..., None, :]) @ block)
     first, second = np.triu_indices(width)
     gram = np.empty((*weights.shape[:-1], width, width))
     gram[..., first, second] = gram[..., second, first] = weights @ (block.T[first] * block.T[second]).T

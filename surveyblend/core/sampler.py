@@ -68,7 +68,7 @@ class Student(NamedTuple):
         noise = rng.standard_normal((*shape, len(self.mean))) @ linalg.root(self.scale).T
         if np.isfinite(self.df):
             noise *= np.sqrt(self.df / rng.chisquare(self.df, (*shape, 1)))
-        return self.mean + noise
+        return np.asarray(self.mean + noise)
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """The normalised log density of points along the last axis."""

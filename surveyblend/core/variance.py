@@ -74,43 +74,33 @@ class SampleDesign:
             shifts = np.array([w - self.weights for w in self.replicates.weights])
             return self.replicate_covariance(scores.weighted_sum(shifts if times is None else shifts * times))
         weights = self.weights if times is None else self.weights * times
-        stratum = self.stratum
-        if self.psu is not None:
-            count = int(self.psu.max()) + 1
-            scores, weights = Matrix.of(scores.totals(self.psu, count, weights)), np.ones(count)
-            stratum = np.zeros(count, dtype=np.intp)
-            stratum[self.psu] = self.stratum
-            weights[np.bincount(self.psu, minlength=count) == 0] = 0.0
-            present = np.bincount(stratum, weights, len(self.strata.size))
-            return self._between(scores, weights, stratum, weights, present)
-        present = np.bincount(stratum, minlength=len(self.strata.size))
-        return self._between(scores, weights, stratum, None, present)
+        if self.psu is None:
+            return self._between(scores, weights, self.stratum)
+        sampled = np.flatnonzero(np.bincount(self.psu))
+        stratum = np.zeros(sampled[-1] + 1, dtype=np.intp)
+        stratum[self.psu] = self.stratum
+        totals = scores.totals(self.psu, len(stratum), weights)[sampled]
+        return self._between(Matrix.of(totals), np.ones(len(sampled)), stratum[sampled])
 
-    def _between(
-        self,
-        units: Matrix,
-        weights: FloatArray,
-        stratum: IntArray,
-        real: FloatArray | None,
-        present: FloatArray | IntArray,
-    ) -> FloatArray:
+    def _between(self, units: Matrix, weights: FloatArray, stratum: IntArray) -> FloatArray:
         """Sum the squared deviations of PSU totals from their strata's means. Absent PSUs total zero."""
         size, factor, centred = self.strata
         totals = units.totals(stratum, len(size), weights)
         means = np.where(centred[:, None], totals / size[:, None], totals.sum(axis=0) / size.sum())
-        covariance = (means.T * (factor * (size - present))) @ means
+        absent = size - np.bincount(stratum, minlength=len(size))
+        covariance = (means.T * (factor * absent)) @ means
         scale = np.sqrt(factor)
         for span, block in units.blocks():
-            codes = stratum[span] if len(size) > 1 else 0
-            deviations = block.T * weights[span] - means[codes].T.reshape(block.shape[1], -1)
-            deviations *= scale[codes] if real is None else scale[codes] * real[span]
+            codes = stratum[span] if len(size) > 1 else stratum[:1]
+            deviations = block.T * weights[span] - means[codes].T
+            deviations *= scale[codes]
             covariance += deviations @ deviations.T
         return np.asarray(covariance)
 
     def replicate_covariance(self, deviations: FloatArray) -> FloatArray:
         """The covariance from each replicate's estimates less the full sample's: (replicates, k)."""
         assert self.replicates is not None
-        return (deviations.T * self.replicates.scales) @ deviations
+        return np.asarray((deviations.T * self.replicates.scales) @ deviations)
 
 
 def kish_size(weights: FloatArray) -> float:

@@ -86,7 +86,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(f"draws times chains is limited to {MAX_DRAWS:,}.")
         data = Data(X, self.design)
         if y is not None:
-            _check_is_outcome(data, self.formula, y)
+            check_is_outcome(data, self.formula, y)
         self._seed = int(np.random.default_rng(self.random_state).integers(2**63))
         try:
             self._fit(data)
@@ -173,7 +173,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
 
-def _check_is_outcome(data: Data, formula: str, y: Any) -> None:
+def check_is_outcome(data: Data, formula: str, y: Any) -> None:
     given = pd.Series(np.ravel(y), dtype=object)
     for outcome in data.formula(formula).outcomes:
         own = data.series(outcome.variables[0]).reset_index(drop=True).astype(object)

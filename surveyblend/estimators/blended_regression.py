@@ -15,7 +15,7 @@ from surveyblend.core.matrix import Matrix
 from surveyblend.core.published import PUBLISHED_PRIORS
 from surveyblend.core.sample_fits import Rows
 from surveyblend.core.types import FloatArray
-from surveyblend.estimators.base import Estimator, RandomState, _check_is_outcome, check_choice
+from surveyblend.estimators.base import Estimator, RandomState, check_choice, check_is_outcome
 from surveyblend.estimators.prediction import linear_predictor, on_all_rows, predict_interval, predict_mean
 from surveyblend.results.idata import Draws, Pointwise
 from surveyblend.results.tables import check_level, labels, table
@@ -307,7 +307,7 @@ class BlendedRegression(Estimator):
         self._check_fitted()
         data = Data(X, self.design)
         if y is not None:
-            _check_is_outcome(data, self.formula, y)
+            check_is_outcome(data, self.formula, y)
         label = data.require_probability(or_only=data.design.source not in data.frame)
         at = data.complete_rows(label, (*self._outcome.expression.variables, *self._encoder.variables))
         weights = np.ones(len(at))

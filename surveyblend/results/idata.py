@@ -100,7 +100,7 @@ def _dataset(
         for name, v in arrays.items()
     }
     dataset = xarray.Dataset({safe[name]: ((*lead, *axes[name]), values) for name, values in arrays.items()})
-    coords = {dim: _labels(draws.coords.get(dim, range(size))) for dim, size in dataset.sizes.items()}
+    coords = {dim: _labels(draws.coords.get(str(dim), range(size))) for dim, size in dataset.sizes.items()}
     return dataset.assign_coords(coords)
 
 

@@ -161,8 +161,8 @@ def check_levels_are_labels(name: str, factor: Factor, declared: bool, source: F
     values.sort(key=lambda level: "," not in str(level))
     raise DataError(
         f"{name!r} looks like numbers but holds text in {listed(source.used(np.flatnonzero(where)).levels)}: "
-        f"{listed(values)} ({counted(int(where.sum()))}). Convert it with pandas.to_numeric, or read the file "
-        f"with decimal= and na_values=. If the values are categories, write C({name})."
+        f"{listed(values)} ({counted(int(where.sum()))}). Convert it with pandas.to_numeric, or read the "
+        f"file with decimal= and na_values=. If the values are categories, write C({name})."
     )
 
 

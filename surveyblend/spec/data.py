@@ -78,8 +78,8 @@ class Data:
         label = self.designed if or_only else self.probability
         if label is None:
             raise DataError(
-                f"No rows are labelled {self.design.probability!r} in {self.design.source!r}; the samples are "
-                f"{listed(self.labels)}. Use stack(probability=..., panel=...), or Design(probability=)."
+                f"No rows are labelled {self.design.probability!r} in {self.design.source!r}. The samples "
+                f"are {listed(self.labels)}. Use stack(probability=..., panel=...), or Design(probability=)."
             )
         return label
 

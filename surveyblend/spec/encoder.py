@@ -89,7 +89,7 @@ class Encoder:
             codes = cross(factors).codes if factors else None
             numeric = [values[c.expression].numbers.values() for c in block if c.table is None]
             parts += [Part(_layout(block)[1], codes, vectors) for vectors in itertools.product(*numeric)]
-        # The matrix holds views of the frame's columns. While their Series live, pandas copies before a write.
+        # The matrix holds views of columns. While their Series live, pandas copies before a write.
         owner = [data.series(name) for name in self.variables]
         X = Matrix(tuple(parts), range(len(data)), self.names, owner=owner).take(rows)
         offsets = [evaluate(data, expression, rows, self.state, learn) for expression in self.formula.offsets]
@@ -126,8 +126,8 @@ def learn_encoder(data: Data, formula: Formula, rows: IntArray) -> tuple[Encoder
     if sum(widths) > MAX_TERMS:
         widest = ":".join(expression.name for expression, _ in scoped[int(np.argmax(widths))])
         raise DataError(
-            f"The formula gives {sum(widths):,} terms, and the limit is {MAX_TERMS:,}. {widest!r} alone gives "
-            f"{max(widths):,}. If it is an identifier, leave it out; otherwise merge its levels."
+            f"The formula gives {sum(widths):,} terms, and the limit is {MAX_TERMS:,}. {widest!r} alone "
+            f"gives {max(widths):,}. If it is an identifier, leave it out; otherwise merge its levels."
         )
     blocks = tuple(tuple(_coding(e, values[e], reduced) for e, reduced in block) for block in scoped)
     encoder = Encoder(formula, blocks, levels, state)

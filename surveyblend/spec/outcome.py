@@ -38,14 +38,14 @@ class OutcomeCoding(NamedTuple):
             coded = np.select([column[span] == level for level in self.levels], [0, 1], -1)
         if (coded < 0).any():
             raise DataError(
-                f"{self.expression.name!r} is not {listed(self.levels) if self.levels else 'numeric'}, as it was "
-                f"in the fit, in {data.describe(rows[coded < 0])}."
+                f"{self.expression.name!r} is not {listed(self.levels) if self.levels else 'numeric'}, "
+                f"as it was in the fit, in {data.describe(rows[coded < 0])}."
             )
         return coded.astype(float)
 
 
 class Outcome(NamedTuple):
-    """``values`` span all rows of the frame, and are NaN where the outcome is missing or was not asked for."""
+    """``values`` span all rows of the frame, and are NaN where missing or not asked for."""
 
     values: FloatArray
     coding: OutcomeCoding

@@ -71,7 +71,8 @@ class Population:
         """
         if not len(margins):
             raise DataError("from_margins needs at least one margin.")
-        tables, means = [], {}
+        tables = []
+        means: dict[str, float] = {}
         for key, shares in margins.items():
             if is_number(shares):
                 means |= _numbers({key: shares}, "mean")

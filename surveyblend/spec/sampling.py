@@ -66,7 +66,7 @@ def compile_design(
             stratum.codes.astype(np.int64) * len(labels.levels) + labels.codes, sort=True
         )
         size = np.bincount(pairs // len(labels.levels))
-    fraction = np.zeros(len(size))
+    fraction: FloatArray = np.zeros(len(size))
     if design.fpc:
         fraction = _sampling_fraction(columns[design.fpc], stratum, size, where)
         weights = weights if design.weights else 1 / fraction[stratum.codes]
@@ -79,8 +79,8 @@ def compile_design(
         names = listed(level for level, alone in zip(stratum.levels, lonely, strict=True) if alone)
         choices = listed(LONELY_PSU[: 1 if lonely.all() else None])
         raise DataError(
-            f"{design.strata!r} has only one PSU in {lonely.sum()} of its {len(size)} strata in {where}: {names}. "
-            f"Merge each with a neighbour, or set Design(lonely_psu=) to one of {choices}."
+            f"{design.strata!r} has only one PSU in {lonely.sum()} of its {len(size)} strata in {where}: "
+            f"{names}. Merge each with a neighbour, or set Design(lonely_psu=) to one of {choices}."
         )
     if design.lonely_psu != "adjust":
         factor = factor * ~lonely / (np.mean(~lonely) if design.lonely_psu == "average" else 1.0)
@@ -105,8 +105,8 @@ def _replicates(design: Design, weights: FloatArray, replicates: FloatArray, str
     count, ratio = len(replicates), float(replicates.sum(axis=1).mean() / weights.sum())
     if not 0.5 <= ratio <= 2:
         raise DataError(
-            f"The replicate weights sum to {ratio:.3g} times {design.weights!r}, so they look like multipliers. "
-            "Multiply each by the weights."
+            f"The replicate weights sum to {ratio:.3g} times {design.weights!r}, so they look like "
+            "multipliers. Multiply each by the weights."
         )
     scales: FloatArray | float
     if design.replicate_type == "jkn":
@@ -117,7 +117,7 @@ def _replicates(design: Design, weights: FloatArray, replicates: FloatArray, str
         known = {"jk1": (count - 1) / count, "brr": 1 / count, "sdr": 4 / count, "bootstrap": 1 / (count - 1)}
         scales = known[str(design.replicate_type)]
     rank = count - linalg.redundant(replicates @ replicates.T, tolerance=1e-10).sum()
-    return Replicates(replicates, np.full(count, scales), float(max(rank - 1, 1)))
+    return Replicates(replicates, np.full(count, scales), max(float(rank - 1), 1.0))
 
 
 def _fay_rho(design: Design, weights: FloatArray, replicates: FloatArray) -> float:

@@ -137,7 +137,7 @@ class Targets:
                 refuse_levels(name, ours, unlisted, sample.rows, None, repr(sample.label), LABEL)
 
     def covariance(self, sample: Sample) -> FloatArray:
-        """The covariance of the columns, with divisor N. Without a source of its own, it is the raked sample's."""
+        """The columns' covariance, with divisor N. If the population has none, that of the raked sample."""
         given, terms = self._population.covariance, list(self._model.terms)
         if self.rows is not None:
             return self.rows.X.moments(self.rows.weights)[1]
