@@ -9,7 +9,7 @@ from surveyblend.core import linalg
 from surveyblend.core.errors import DataError
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.sampler import Student
-from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.types import FloatArray
 from surveyblend.core.variance import SampleDesign
 
 
@@ -23,25 +23,23 @@ class Target(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """One group's regression of the proxy's columns on the model's terms: for a mean, on the intercept."""
+    """One group's regression of the proxy's columns on the model's terms, which are the first ``q`` columns.
 
-    terms: IntArray
-    columns: IntArray
+    For a mean, the only term is the intercept.
+    """
+
     coef: FloatArray  # (terms, columns)
     residual: FloatArray  # the covariance of the columns, given the terms
     unit: FloatArray  # the inverse of the mean products of the terms
 
     @classmethod
-    def of(cls, mean: FloatArray, covariance: FloatArray, terms: IntArray) -> "Pattern":
-        slopes, columns = terms[1:], np.setdiff1d(np.arange(len(mean)), terms)
-        precision = linalg.inverse(covariance[np.ix_(slopes, slopes)])
-        uncentre = np.vstack([-mean[slopes], np.eye(len(slopes))])
-        cross = covariance[np.ix_(slopes, columns)]
+    def of(cls, mean: FloatArray, covariance: FloatArray, q: int) -> "Pattern":
+        precision, cross = linalg.inverse(covariance[1:q, 1:q]), covariance[1:q, q:]
+        uncentre = np.vstack([-mean[1:q], np.eye(q - 1)])
         coef, unit = uncentre @ precision @ cross, uncentre @ precision @ uncentre.T
-        coef[0] += mean[columns]
+        coef[0] += mean[q:]
         unit[0, 0] += 1
-        residual = covariance[np.ix_(columns, columns)] - cross.T @ precision @ cross
-        return cls(terms, columns, coef, residual, unit)
+        return cls(coef, covariance[q:, q:] - cross.T @ precision @ cross, unit)
 
     def variance(self, weights: FloatArray) -> FloatArray:
         """The variance, given the terms, of the proxy that these weights make of the columns."""
@@ -53,11 +51,9 @@ class Pattern(NamedTuple):
         The scores are each row's influence on the proxy's coefficients, in standard deviations of the
         proxy, and then on the logarithm of its variance.
         """
-        contrast = np.empty(X.shape[1])
-        contrast[self.columns], contrast[self.terms] = weights, -self.coef @ weights
-        contrast /= np.sqrt(self.variance(weights))
+        contrast = np.concatenate([-self.coef @ weights, weights]) / np.sqrt(self.variance(weights))
         for span, block in X.blocks():
-            lever, residual = block[:, self.terms] @ self.unit, (block @ contrast)[:, None]
+            lever, residual = block[:, : len(self.unit)] @ self.unit, (block @ contrast)[:, None]
             yield span, lever, np.hstack([lever * residual, residual**2 - 1])
 
 
@@ -85,7 +81,7 @@ class Patterns(NamedTuple):
         return Student(np.zeros(len(self.share)), self.others.unit / self.missing).draw(rng, (size,))
 
 
-def split(X: Matrix, counts: FloatArray, target: Target, terms: IntArray) -> Patterns:
+def split(X: Matrix, counts: FloatArray, target: Target, q: int) -> Patterns:
     """Take the sample, whose rows were each seen ``counts`` times, out of the population.
 
     With no size, the sample is a negligible part of it. A reference survey's target has none.
@@ -114,17 +110,16 @@ def split(X: Matrix, counts: FloatArray, target: Target, terms: IntArray) -> Pat
             f"mean {mean[j] + gap[j]:.4g} and variance {rest[j, j]:.3g}. Check the population's figures and "
             "its size."
         )
-    slopes = terms[1:]
-    constant = np.diag(rest)[slopes] < 1e-10 * np.diag(covariance)[slopes]
-    flagged = slopes[constant | linalg.redundant(rest[np.ix_(slopes, slopes)])]
+    constant = np.diag(rest)[1:q] < 1e-10 * np.diag(covariance)[1:q]
+    flagged = np.flatnonzero(constant | linalg.redundant(rest[1:q, 1:q])) + 1
     if len(flagged):
         raise DataError(
             f"{X.names[flagged[0]]!r} is constant, or collinear with other terms, in the population outside "
             f"{X.label}, so it has no coefficient there. Leave it out, or merge its level with another."
         )
-    others = Pattern.of(mean + gap, rest, terms)
+    others = Pattern.of(mean + gap, rest, q)
     # Least squares on the whole population weights each pattern by its products of terms, not its size.
-    whole = Pattern.of(target.mean, target.covariance, terms)
-    share = (1 - f) * whole.unit @ linalg.inverse(others.unit) if f else np.eye(len(terms))
+    whole = Pattern.of(target.mean, target.covariance, q)
+    share = (1 - f) * whole.unit @ linalg.inverse(others.unit) if f else np.eye(q)
     missing = np.inf if target.size is None else target.size - n
-    return Patterns(Pattern.of(mean, covariance, terms), others, share, missing, target.survey)
+    return Patterns(Pattern.of(mean, covariance, q), others, share, missing, target.survey)

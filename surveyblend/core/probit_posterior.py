@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from surveyblend.core import linalg
 from surveyblend.core.families import LOG_ROOT_2PI
 from surveyblend.core.matrix import Matrix, block_gram
 from surveyblend.core.sampler import Student, independence_metropolis
@@ -42,16 +41,16 @@ class Expansion(NamedTuple):
 
 
 class LogPosterior(NamedTuple):
-    """The log posterior of a step away from the maximum."""
+    """The log posterior at ``maximum + factor @ step``, where the quadratic makes steps standard normal."""
 
-    information: FloatArray
+    factor: FloatArray
     signed_rows: FloatArray
     weights: FloatArray
     expansion: Expansion
 
     def __call__(self, steps: FloatArray) -> FloatArray:
         flat = steps.reshape(-1, steps.shape[-1])
-        total = -0.5 * np.sum(flat @ self.information * flat, axis=1)
+        total = -0.5 * np.sum(flat**2, axis=1)
         for span, block in Matrix.of(flat).blocks(len(self.weights)):
             total[span] += self.expansion.remainder(block @ self.signed_rows.T) @ self.weights
         return np.asarray(total.reshape(steps.shape[:-1]))
@@ -64,7 +63,7 @@ def log_posterior(X: Matrix, y: FloatArray, counts: FloatArray, coef: FloatArray
     for span, block in X.blocks():
         margin[span] = sign[span] * (block @ coef)
         information += block_gram(block, counts[span] * Expansion.at(margin[span]).curvature)
-    factor = linalg.root(linalg.inverse(information))
+    factor = np.linalg.inv(np.linalg.cholesky(information)).T  # triangular, so origins and units drop out
     importance = np.empty(len(X))
     for span, block in X.blocks():
         reach, expansion = 2 * np.linalg.norm(block @ factor, axis=1), Expansion.at(margin[span])
@@ -78,8 +77,8 @@ def log_posterior(X: Matrix, y: FloatArray, counts: FloatArray, coef: FloatArray
         chance = np.minimum(importance * (size / importance.sum()), 1.0)
         order = np.argsort(margin)
         rows = order[np.diff(np.floor(np.cumsum(chance[order]) + 0.5), prepend=0.0) > 0]
-    signed_rows = X.take(rows).dense() * sign[rows, None]
-    return LogPosterior(information, signed_rows, counts[rows] / chance[rows], Expansion.at(margin[rows]))
+    signed_rows = X.take(rows).dense() @ factor * sign[rows, None]
+    return LogPosterior(factor, signed_rows, counts[rows] / chance[rows], Expansion.at(margin[rows]))
 
 
 def draw_probit(
@@ -96,13 +95,13 @@ def draw_probit(
     thin = int(np.clip(1.4 / efficiency, 1, 10))
     steps = proposal.draw(rng, (shape[0], (WARMUP + shape[1]) * thin))
     held = independence_metropolis(rng, target(steps) - proposal.log_density(steps))
-    return coef + np.take_along_axis(steps, held[:, WARMUP * thin :: thin, None], axis=1)
+    return coef + np.take_along_axis(steps, held[:, WARMUP * thin :: thin, None], axis=1) @ target.factor.T
 
 
 def _tune(rng: np.random.Generator, target: LogPosterior) -> tuple[Student, float]:
     """Move the Laplace proposal towards a skewed posterior. Also give its importance-sampling efficiency."""
-    width = len(target.information)
-    proposal = Student(np.zeros(width), linalg.inverse(target.information), max(8, 2 * width))
+    width = len(target.factor)
+    proposal = Student(np.zeros(width), np.eye(width), max(8, 2 * width))
     for size in (400, 2000, 2000, 2000):
         steps = proposal.draw(rng, (size,))
         shares = special.softmax(target(steps) - proposal.log_density(steps))

@@ -14,7 +14,7 @@ from surveyblend.core.pattern_mixture import Mixture, Parameters
 from surveyblend.core.patterns import Patterns, Target, split
 from surveyblend.core.probit_posterior import draw_probit
 from surveyblend.core.sampler import Student
-from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.types import FloatArray
 
 FEWEST_EVENTS = 10
 SIGNIFICANCE = 0.05  # a proxy must beat pure noise at this level
@@ -39,10 +39,10 @@ class Proxy(NamedTuple):
 
 
 def fit_linear(
-    rng: np.random.Generator, X: Matrix, y: FloatArray, target: Target, terms: IntArray, size: int
+    rng: np.random.Generator, X: Matrix, y: FloatArray, target: Target, q: int, size: int
 ) -> ProxyFit:
-    """Fit a continuous outcome. The columns of ``X`` outside ``terms`` make the proxy."""
-    (n, width), q = X.shape, len(terms)
+    """Fit a continuous outcome. The columns of ``X`` after the first ``q`` make the proxy."""
+    n, width = X.shape
     if np.ptp(y) == 0:
         raise DataError(f"The outcome is {y[0]:g} in all {n:,} rows of {X.label}, so nothing can predict it.")
     coef = fit_glm(X, y, GAUSSIAN).coef
@@ -52,8 +52,8 @@ def fit_linear(
             "Use fewer covariates."
         )
     rows, cell = X.cells() or (X, np.arange(n))
-    patterns = split(rows, np.bincount(cell).astype(float), target, terms)
-    selected, weights = patterns.selected, coef[patterns.selected.columns]
+    patterns = split(rows, np.bincount(cell).astype(float), target, q)
+    selected, weights = patterns.selected, coef[q:]
     residual = y - (rows @ coef)[cell]
     explained = selected.variance(weights)
     unexplained = max(residual @ residual / n, 1e-24 * np.var(y))
@@ -67,7 +67,7 @@ def fit_linear(
     errors = Student(np.zeros(2 * q + 1), covariance).draw(rng, (size,))
     sigma = np.sqrt(n * unexplained / rng.chisquare(n - width, size))
     steps = Student(0 * weights, linalg.inverse(selected.residual) / n).draw(rng, (size,)) * sigma[:, None]
-    observed = coef[terms] + selected.coef @ weights
+    observed = coef[:q] + selected.coef @ weights
     level = observed + errors[:, :q] * (sigma / np.sqrt(unexplained))[:, None]
 
     def parameters(proxy: Proxy, level: FloatArray, sigma: FloatArray) -> Parameters:
@@ -77,8 +77,7 @@ def fit_linear(
     point, drawn = _proxy(rng, patterns, weights, steps, errors[:, q:], X.label)
     estimate = parameters(point, observed[None], np.sqrt([unexplained]))
     draws = parameters(drawn, level + drawn.sd[:, None] * errors[:, q:-1], sigma)
-    coefs = np.empty((size, width))
-    coefs[:, selected.columns], coefs[:, terms] = weights + steps, level - (weights + steps) @ selected.coef.T
+    coefs = np.hstack([level - (weights + steps) @ selected.coef.T, weights + steps])
     return ProxyFit(Mixture(False, observed, patterns.share, estimate, draws), coefs, sigma)
 
 
@@ -94,7 +93,7 @@ def fit_probit(
         )
     X, y, counts = _pool(X, y)
     coef = fit_glm(X, y, PROBIT, counts).coef
-    patterns = split(X, counts, target, np.zeros(1, dtype=np.intp))
+    patterns = split(X, counts, target, 1)
     x, share = X @ coef, events / n
     threshold = float(special.ndtri(share))
     fitted = counts @ special.log_ndtr(np.where(y > 0, x, -x))

@@ -5,3 +5,6 @@ from .vendors import vendor_weights as vendor_weights
 from .bivariate import prior_posterior as prior_posterior
 from .bivariate import selected_density as selected_density
 from .bivariate import weight_surface as weight_surface
+from .pattern_mixture import against_benchmark as against_benchmark
+from .pattern_mixture import proxy_strength as proxy_strength
+from .pattern_mixture import sensitivity as sensitivity

@@ -65,9 +65,7 @@ def test_ignorable_selection_gives_the_posterior_of_the_regression_estimator():
     rng = np.random.default_rng(4)
     X = np.column_stack([np.ones(40), rng.normal(size=(40, 3))])
     y, mean = X @ [1, 2, 1, 1] + rng.normal(size=40), np.array([1, 0.5, -0.5, 0.2])
-    model = fit_linear(
-        rng, Matrix.of(X), y, Target(mean, np.diag([0.0, 1, 1, 1])), np.array([0]), 50_000
-    ).mixture
+    model = fit_linear(rng, Matrix.of(X), y, Target(mean, np.diag([0.0, 1, 1, 1])), 1, 50_000).mixture
     coef, rss, *_ = np.linalg.lstsq(X, y)
     exact = stats.t(36, mean @ coef, np.sqrt(rss[0] / 36 * mean @ np.linalg.solve(X.T @ X, mean)))
     assert_allclose(model.population(model.estimate, 0.0), mean @ coef)

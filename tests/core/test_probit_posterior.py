@@ -51,8 +51,8 @@ def test_subsampled_log_posterior_is_the_full_one(intercept):
     y = 1.0 * (X @ [intercept, 0.4, 0.3, 0, -intercept * 0.7] + rng.normal(size=len(X)) > 0)
     coef = fit_glm(X, y, PROBIT).coef
     target = log_posterior(Matrix.of(X), y, np.ones(len(y)), coef)
-    steps = rng.multivariate_normal(np.zeros(5), np.linalg.inv(target.information), 60)
-    exact = special.log_ndtr((coef + steps) @ X.T * (2 * y - 1)).sum(axis=1)
+    steps = rng.standard_normal((60, 5))
+    exact = special.log_ndtr((coef + steps @ target.factor.T) @ X.T * (2 * y - 1)).sum(axis=1)
     assert len(target.weights) < len(X) / 5
     assert np.std(target(steps) - exact) < 0.03
 
