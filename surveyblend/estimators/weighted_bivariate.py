@@ -172,7 +172,7 @@ class WeightedBivariate(Estimator):
         shown = ("ess", "r_hat", "acceptance", "thin", "likelihood_error")
         self.diagnostics_ = pd.Series({name: getattr(fit, name) for name in shown}, dtype=float)
         rough = (
-            f"Quadrature errs by {fit.likelihood_error:.2g} in the log likelihood, as it does when the weight "
+            f"Quadrature errs by {fit.likelihood_error:.2g} in the log likelihood, as when the weight "
             "jumps at a point that depends on the parameters. Smooth the jump, or use sampler='abc'."
         )
         if not fit.likelihood_error < 0.5:

@@ -49,8 +49,8 @@ def summarise(units: FloatArray) -> FloatArray:
     return np.column_stack(columns)
 
 
-def _distances(points: FloatArray, gaps: FloatArray) -> FloatArray:
-    """Distances in units of the summaries' noise, discounting the directions that are mostly noise.
+def _scaled(points: FloatArray, gaps: FloatArray) -> FloatArray:
+    """The gaps in units of the summaries' noise, discounting the directions that are mostly noise.
 
     A quadratic regression on the parameters splits the summaries' covariance into signal and noise.
     Each canonical direction then counts in proportion to its share of signal.
@@ -61,7 +61,7 @@ def _distances(points: FloatArray, gaps: FloatArray) -> FloatArray:
     terms, gaps = terms[:, left] * terms[:, right], gaps / gaps.std(axis=0)
     residuals = gaps - terms @ np.linalg.lstsq(terms.T @ terms, terms.T @ gaps)[0]
     ratios, directions = linalg.eigh(np.cov(gaps.T), np.cov(residuals.T) + 1e-12 * np.eye(gaps.shape[1]))
-    return np.asarray(np.sqrt((gaps @ directions) ** 2 @ np.maximum(1 - 1 / ratios, 0)))
+    return np.asarray(gaps @ directions * np.sqrt(np.maximum(1 - 1 / ratios, 0)))
 
 
 class _Particles(NamedTuple):
@@ -69,7 +69,11 @@ class _Particles(NamedTuple):
     params: FloatArray
     summaries: FloatArray
     log_weights: FloatArray
-    distances: FloatArray
+    gaps: FloatArray
+
+    @property
+    def distances(self) -> FloatArray:
+        return np.asarray(np.linalg.norm(self.gaps, axis=1))
 
     def closest(self, count: int) -> "_Particles":
         kept = np.argsort(self.distances)[:count]
@@ -118,8 +122,8 @@ class _Simulator:
                 f"Only {usable.sum()} of {count:,} simulations gave a sample that the priors allow. "
                 "Check that the priors and the weight function are in the units of the data."
             )
-        distances = _distances(points[usable], gaps[usable])
-        return _Particles(points[usable], params[usable], summaries[usable], log_weights[usable], distances)
+        gaps = _scaled(points[usable], gaps[usable])
+        return _Particles(points[usable], params[usable], summaries[usable], log_weights[usable], gaps)
 
     @staticmethod
     def _steadied(summaries: FloatArray) -> FloatArray:
@@ -131,6 +135,19 @@ class _Simulator:
 def _log_volume(particles: _Particles) -> float:
     covariance = np.cov(particles.points.T, aweights=normalised(particles.log_weights), bias=True)
     return float(np.linalg.slogdet(np.atleast_2d(covariance))[1] / 2)
+
+
+def _adjusted(accepted: _Particles, priors: Priors) -> FloatArray:
+    """Shift each parameter set to where a linear regression puts it had its summaries matched exactly.
+
+    The ridge penalty stops extrapolation along directions in which the accepted gaps hardly vary.
+    """
+    weights, gaps = normalised(accepted.log_weights), accepted.gaps
+    free, centred = priors.free(accepted.params, 0), gaps - weights @ gaps
+    covariance = centred.T * weights @ centred
+    penalty = 0.05 * np.trace(covariance) * np.eye(len(covariance))
+    slopes = np.linalg.solve(covariance + penalty, centred.T * weights @ free)
+    return priors.bounded(free - gaps @ slopes, 0)[0]
 
 
 def sample(
@@ -153,7 +170,7 @@ def sample(
     with np.errstate(all="ignore"):  # far-out proposals overflow, and are then dropped
         observed = summarise(data.T[:, None])[0]
         follow = Coordinates.of(selection, priors, parent.sample_moments(data), len(data)).follow
-        matched = bool(selection.unit_free and follow[:4].min() > 0.8)
+        matched = bool(selection.unit_free and follow[:4].min() > 0.3)
         simulator = _Simulator(selection, priors, observed, len(data), 4 * matched, advance)
         proposal, left, volume, tolerances = None, simulations, np.inf, []
         step = max(simulations // 25, 500)
@@ -180,7 +197,7 @@ def sample(
     chosen = np.searchsorted(np.cumsum(weights)[:-1], marks).reshape(shape)
     mean = weights @ accepted.summaries
     return AbcFit(
-        accepted.params[chosen],
+        _adjusted(accepted, priors)[chosen],
         min(effective_size(accepted.log_weights), chosen.size),
         len(weights),
         np.array([*tolerances, tolerance or accepted.distances[-1]]),
