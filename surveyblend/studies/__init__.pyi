@@ -1,5 +1,8 @@
 from .checkpoint import read_checkpoint as read_checkpoint
 from .curves import plot_curves as plot_curves
+from .planner import Plan as Plan
+from .planner import plan as plan
+from .reproduction import reproduce_blended_priors as reproduce_blended_priors
 from .scores import summarize as summarize
 from .simulation import replicate as replicate
 from .simulation import simulate as simulate

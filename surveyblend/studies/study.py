@@ -49,7 +49,7 @@ class Study:
             name: self._fit(name, estimator, data, truth, number)
             for name, estimator in self.estimators[scenario].items()
         }
-        return Replication(scenario, number, {_label(term): value for term, value in truth.items()}, fits)
+        return Replication(scenario, number, {term_label(term): value for term, value in truth.items()}, fits)
 
     def _fit(self, name: str, estimator: Any, data: Any, truth: dict[Hashable, float], number: int) -> Fit:
         # Seeded by name, so that adding or removing an estimator leaves the others' results alone.
@@ -116,10 +116,10 @@ def _rows(name: str, table: Any, truth: dict[Hashable, float]) -> Fit:
     numbers = table.select_dtypes(["number", "bool"])
     values = numbers.to_numpy(float, na_value=np.nan).tolist()
     columns = [str(column) for column in numbers.columns]
-    return {_label(term): dict(zip(columns, values[position[term]], strict=True)) for term in found}
+    return {term_label(term): dict(zip(columns, values[position[term]], strict=True)) for term in found}
 
 
-def _label(term: Hashable) -> str:
+def term_label(term: Hashable) -> str:
     return " / ".join(map(str, term)) if isinstance(term, tuple) else str(term)
 
 
