@@ -55,7 +55,7 @@ class VendorAverage(Estimator):
         The number of folds of the probability sample, or a column that names them. PSUs are kept whole.
     scale : {"link", "response"}
         Where the LASSO compares binomial and Poisson models. ``"link"`` is the scale on which its weights
-        are applied. ``"response"`` is the published choice, and can be far worse than no weighting.
+        are applied. ``"response"`` is the published choice, and can be worse than no weighting.
     population : Population, optional
         The covariates over which `means` averages, in place of the probability sample's.
     design, draws, chains, random_state
