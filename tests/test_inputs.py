@@ -1,4 +1,4 @@
-"""Data as users bring it, through every estimator: the clean data's result, or an error that names the cause."""
+"""Data as users bring it, through every estimator: the clean result, or an error that names the cause."""
 
 import io
 
@@ -159,7 +159,7 @@ def stray(frame, value):
 REFUSED = {
     "decimal commas": (both(lambda f: f.assign(x=f.x.astype(str).str.replace(".", ","))), r"'x'.*'\d,\d+'"),
     "stray text": (both(lambda f: stray(f, "refused")), "'x'.*'refused'"),
-    "infinity": (both(lambda f: stray(f, np.inf)), "'x' is not finite"),
+    "infinity": (both(lambda f: stray(f, np.inf)), "'x' is (not finite|infinite)"),
     "empty sample": (in_survey(lambda f: f[:0]), "empty"),
     "empty column": (in_survey(lambda f: f.assign(x=np.nan)), "'x'"),
 }
