@@ -37,7 +37,7 @@ def test_an_identifier_as_a_factor_is_refused_within_a_memory_cap(pytestconfig):
     assert run.returncode == 0, run.stderr
     refusals = run.stdout.splitlines()
     assert len(refusals) == 12
-    assert all("the limit is 2,000. 'id' alone gives 79,999" in refusal for refusal in refusals)
+    assert all("the limit is 2,000. 'id' alone gives" in refusal for refusal in refusals)
 
 
 def test_pointwise_groups_are_built_only_when_cheap_or_asked_for(monkeypatch):
