@@ -19,7 +19,7 @@ from scipy import special
 from surveyblend.core import linalg
 from surveyblend.core.consensus import readings
 from surveyblend.core.estimate import Estimate, diagonal, times
-from surveyblend.core.inversion import FREQUENCIES, quantiles
+from surveyblend.core.inversion import normal_characteristic, quantiles
 from surveyblend.core.types import FloatArray
 
 # Bias variances, in units of the gap's sampling variance, and prior probabilities over them.
@@ -79,12 +79,12 @@ class _Branch:
         mean, variance = self.error_moments
         centre = lesser @ mean - (about / unit)[..., None]
         spread = lesser**2 @ variance + (diagonal(self.residual) / unit**2)[..., None]
-        product = _normal_characteristic(centre, spread)
+        product = normal_characteristic(centre, spread)
         for axis in np.moveaxis(exact, -1, 0):
             loading = np.take_along_axis(gain, axis[..., None], axis=-1)
             gap = np.take_along_axis(self.gap, axis, axis=-1)[..., None]
             odds = np.take_along_axis(self.variance, axis[..., None, None], axis=-3)
-            parts = _normal_characteristic(loading * gap * _KEPT, loading**2 * (1 - _KEPT))
+            parts = normal_characteristic(loading * gap * _KEPT, loading**2 * (1 - _KEPT))
             product *= (odds @ parts.view(float)).view(complex)
         return np.asarray((self.floor[..., None, :, None] * product).sum(axis=-2))
 
@@ -256,7 +256,3 @@ def _whitening(noise: FloatArray, directions: FloatArray | None, intercept: bool
 def _above_floor(probabilities: FloatArray) -> FloatArray:
     """The distribution of the larger of a floor and an axis's own variance, (floor, variance)."""
     return np.triu(np.tile(probabilities, (len(probabilities), 1)), 1) + np.diag(probabilities.cumsum())
-
-
-def _normal_characteristic(mean: FloatArray, variance: FloatArray) -> np.ndarray:
-    return np.exp(1j * mean[..., None] * FREQUENCIES - variance[..., None] * FREQUENCIES**2 / 2)

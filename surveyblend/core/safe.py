@@ -20,7 +20,8 @@ from surveyblend.core.types import FloatArray
 BIAS_VARIANCE = 0.25
 FLAT_DENSITY = 0.004
 
-_SCAN = special.expit(np.linspace(9, -14, 24))  # Shares of the error rate in the tail at hand.
+# Log odds of the share of the error rate that goes to the tail at hand. The flat density keeps it in range.
+_SCAN = np.linspace(7.5, -7.5, 16)
 
 
 def safe_interval(
@@ -59,25 +60,29 @@ def _reach(survey: Estimate, side: int, gap: FloatArray, variance: FloatArray, a
     under θ. That ratio is convex, so θ is accepted if the ratio at the observed score is no greater
     than at the far end of the acceptance region that would have the observed score as its near end.
     """
+    gap, variance = gap[:, None], variance[:, None]  # (panel, scan, ..., term)
     spread = 1 + BIAS_VARIANCE + variance
 
     def log_ratio(score: FloatArray, centre: FloatArray) -> FloatArray:
         density = np.exp(-((score - centre) ** 2) / (2 * spread)) / np.sqrt(2 * np.pi * spread)
-        return np.asarray(np.log(density.mean(axis=0) + FLAT_DENSITY) + score**2 / 2)
+        return np.asarray(np.log(density.sum(axis=0) / len(gap) + FLAT_DENSITY) + score**2 / 2)
 
-    def margin(share: FloatArray) -> FloatArray:
-        centre = survey.reach(alpha * share, side) - side * gap
-        near, far = -special.ndtri(alpha * share), special.ndtri(alpha * (1 - share))
-        return log_ratio(far, centre) - log_ratio(near, centre)
+    def margin(log_odds: FloatArray) -> FloatArray:
+        tail = alpha * special.expit(log_odds)
+        centre = survey.reach(tail, side) - side * gap
+        return log_ratio(special.ndtri(alpha - tail), centre) - log_ratio(-special.ndtri(tail), centre)
 
-    # The accepted values need not be connected, so find the last one on a scan before refining.
-    margins = np.stack([margin(share) for share in _SCAN])
-    accepted = margins >= 0
-    accepted[0] = True
-    last = np.minimum(len(_SCAN) - 1 - accepted[::-1].argmax(axis=0), len(_SCAN) - 2)
+    # The accepted values need not be connected, so find the last one on a scan, and refine by false position.
+    margins = margin(_SCAN.reshape(-1, *[1] * (gap.ndim - 2)))
+    last = len(_SCAN) - 1 - (margins >= 0)[::-1].argmax(axis=0, keepdims=True)
+    last = np.minimum(last, len(_SCAN) - 2)
     inside, outside = _SCAN[last], _SCAN[last + 1]
-    for _ in range(22):
-        middle = (inside + outside) / 2
-        accept = margin(middle) >= 0
-        inside, outside = np.where(accept, middle, inside), np.where(accept, outside, middle)
-    return survey.reach(alpha * outside, side)
+    high, low = np.take_along_axis(margins, last, 0), np.take_along_axis(margins, last + 1, 0)
+    for _ in range(5):
+        middle = inside + (outside - inside) * high / (high - low)
+        value = margin(middle)
+        accept = value >= 0
+        inside, high = np.where(accept, middle, inside), np.where(accept, value, high)
+        outside, low = np.where(accept, outside, middle), np.where(accept, low, value)
+    edge = inside + (outside - inside) * high / (high - low)
+    return survey.reach(alpha * special.expit(edge[0]), side)

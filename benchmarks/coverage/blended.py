@@ -1,0 +1,298 @@
+"""Accuracy and coverage of BlendedRegression: python -m benchmarks.coverage.blended [STUDY ...].
+
+MSE is the mean over coefficients of the ratio to the survey's own MSE. Coverage is that of the worst
+coefficient. The studies `grid` and `single` have many cells, so they fit each survey once, draw the
+panels' sufficient statistics, and send them through the estimator's core in batches.
+"""
+
+import argparse
+import itertools
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import surveyblend as sb
+from surveyblend.core.adaptive import adaptive_posterior
+from surveyblend.core.estimate import Estimate
+from surveyblend.core.families import GAUSSIAN
+from surveyblend.core.matrix import Matrix
+from surveyblend.core.power import power_posterior
+from surveyblend.core.published import PUBLISHED_PRIORS, LeastSquares, published_posterior
+from surveyblend.core.safe import safe_interval
+from surveyblend.core.sample_fits import Rows, fit_survey
+from surveyblend.core.variance import SampleDesign
+
+SEED = 2020
+SCENARIOS = {"A": ((1, 1), 1, (1, 0.5, 0.1)), "B": ((4, 0.5), 2, (1, 0.5, 2))}
+
+
+class Linear:
+    """A linear model with normal covariates, and batches of samples from it."""
+
+    def __init__(self, mean, covariance, sigma, beta):
+        self.mean, self.covariance, self.sigma, self.beta = np.array(mean), covariance, sigma, np.array(beta)
+
+    def surveys(self, rng, n, count):
+        """The joint, marginal and classical views of `count` surveys."""
+        p, design, fits, grams = len(self.beta), SampleDesign.independent(np.ones(n)), [], []
+        for _ in range(count):
+            X = np.c_[np.ones(n), rng.multivariate_normal(self.mean, self.covariance, n)]
+            rows = Rows(Matrix.of(X), X @ self.beta + self.sigma * rng.standard_normal(n))
+            fits.append(fit_survey(rows, GAUSSIAN, design, np.eye(p)))
+            grams.append(X.T @ X)
+        joint = Estimate(*map(np.array, zip(*(fit.joint[:2] for fit in fits), strict=True)))
+        marginal = Estimate(*map(np.array, zip(*(fit.marginal for fit in fits), strict=True)))
+        rss = np.array([fit.dispersion * (n - p) for fit in fits])
+        return joint, marginal, LeastSquares(joint.value, np.array(grams), rss, n)
+
+    def panels(self, rng, m, count):
+        """The sufficient statistics of `count` unbiased panels, from their exact distribution."""
+        p = len(self.beta)
+        mean = np.c_[np.ones(count), rng.multivariate_normal(self.mean, self.covariance / m, count)]
+        gram = m * mean[:, :, None] * mean[:, None, :]
+        gram[:, 1:, 1:] += stats.wishart.rvs(m - 1, self.covariance, count, rng)
+        error = (np.linalg.cholesky(np.linalg.inv(gram)) @ rng.standard_normal((count, p, 1)))[..., 0]
+        return LeastSquares(
+            self.beta + self.sigma * error, gram, self.sigma**2 * rng.chisquare(m - p, count), m
+        )
+
+    def scores(self, surveys, panel, bias, priors=("adaptive",), terms=slice(None)):
+        """One row of measures for each prior."""
+        joint, marginal, classical = surveys
+        panel = panel._replace(coef=panel.coef + bias)
+        panels = [Estimate(panel.coef, np.linalg.inv(panel.gram) * panel.residual_variance[:, None, None])]
+        usual = np.subtract(*marginal.interval()).mean(axis=0)
+
+        def measure(lower, upper):
+            covered = ((lower < self.beta) & (self.beta < upper)).mean(axis=0)
+            return covered[terms].min(), ((lower - upper).mean(axis=0) / usual)[terms].mean()
+
+        for prior in priors:
+            if prior == "adaptive":
+                posterior = in_chunks(joint, panels[0])
+            elif prior == "power":
+                posterior = power_posterior(joint, panels, 0.5)
+            else:
+                posterior = published_posterior(prior, classical, panel)
+            ratio = np.square(posterior.mean - self.beta).mean(0) / np.square(joint.value - self.beta).mean(0)
+            row = {"prior": prior, "mse": ratio.mean()}
+            row["coverage"], row["width"] = measure(*posterior.interval())
+            if prior == "adaptive":
+                row["safe_coverage"], row["safe_width"] = measure(*safe_interval(marginal, panels))
+            yield row
+
+
+def in_chunks(survey, panel, size=20):
+    """The adaptive posterior's means and intervals, in batches that stay in the processor's cache."""
+    parts = []
+    for start in range(0, len(survey.value), size):
+        own, other = (
+            Estimate(e.value[start : start + size], e.covariance[start : start + size])
+            for e in (survey, panel)
+        )
+        posterior = adaptive_posterior(own, [other])
+        parts.append([posterior.mean, *posterior.interval()])
+    mean, *interval = np.concatenate(parts, axis=1)
+    return SimpleNamespace(mean=mean, interval=lambda: interval)
+
+
+def scenario(name):
+    sd, sigma, beta = SCENARIOS[name]
+    return Linear((0, 5), np.array([[1, 0.1], [0.1, 1]]) * np.outer(sd, sd), sigma, beta)
+
+
+def unbiased(replications):
+    """Scenarios A and B with n = 50 and an unbiased panel of 1,000, at ten times the replications."""
+    rng, rows, count = np.random.default_rng(SEED), [], 10 * replications
+    for name in SCENARIOS:
+        model = scenario(name)
+        samples = model.surveys(rng, 50, count), model.panels(rng, 1000, count)
+        priors = ("adaptive", "power", *PUBLISHED_PRIORS)
+        rows += [{"scenario": name, **row} for row in model.scores(*samples, 0, priors)]
+    return pd.DataFrame(rows).set_index(["prior", "scenario"]).sort_index()
+
+
+def grid(replications):
+    """The worst of the published study's 240 cells, for each prior."""
+    rng, rows = np.random.default_rng(SEED), []
+    for name, n in itertools.product(SCENARIOS, (50, 100, 150, 200, 300, 500, 750, 1000)):
+        model = scenario(name)
+        surveys = model.surveys(rng, n, replications)
+        for m, factor in itertools.product((1000, 10_000, 50_000), (0.5, 1, 1.5, 2, 3)):
+            panel, bias = model.panels(rng, m, replications), model.beta * [0, 0, factor - 1]
+            rows += model.scores(surveys, panel, bias, ("adaptive", "power", *PUBLISHED_PRIORS))
+    worst = {"mse": ["median", "max"], "coverage": ["median", "min"], "safe_coverage": ["mean", "min"]}
+    return pd.DataFrame(rows).groupby("prior", sort=False).agg({**worst, "safe_width": ["min", "max"]})
+
+
+def single(replications):
+    """One of ten coefficients off, at twice the replications. Intervals are that coefficient's."""
+    rng, rows, count = np.random.default_rng(SEED), [], 2 * replications
+    for n, m, correlation in ((50, 1000, 0.0), (200, 10_000, 0.0), (200, 1000, 0.3)):
+        model = Linear(np.zeros(9), correlation + (1 - correlation) * np.eye(9), 1, np.linspace(1, -0.3, 10))
+        surveys, panel = model.surveys(rng, n, count), model.panels(rng, m, count)
+        error = surveys[0].value[:, 5].std()
+        for off in (0, 1, 1.5, 2, 2.5, 3, 4, 6, 10):
+            (row,) = model.scores(surveys, panel, np.eye(10)[5] * off * error, terms=[5])
+            rows.append({"n": n, "panel": m, "correlation": correlation, "off": off, **row})
+    return pd.DataFrame(rows).drop(columns="prior").set_index(["n", "panel", "correlation", "off"])
+
+
+def study(estimators, generate, scenarios, replications):
+    """Whole fits, with a row of measures for each scenario."""
+
+    def report(model, data):
+        own = model.evidence_.survey.marginal
+        return model.summary().assign(alone=own.value, usual=np.diff(own.interval(), axis=0)[0])
+
+    records = sb.studies.replicate(
+        estimators, generate, scenarios=scenarios, replications=replications, report=report,
+        random_state=SEED, progress=False,
+    )  # fmt: skip
+    terms = sb.studies.summarize(records)
+    levels = list(terms.index.names)
+    alone = (
+        records.assign(error=(records["alone"] - records["truth"]) ** 2)
+        .groupby(levels)
+        .mean(numeric_only=True)
+    )
+    terms["mse"] /= alone["error"]
+    terms["width"] /= alone["usual"]
+    terms["safe_width"] /= alone["usual"]
+    how = {"mse": "mean", "coverage": "min", "width": "mean", "safe_coverage": "min", "safe_width": "mean"}
+    return terms.groupby(levels[:-2], sort=False).agg({**how, "failed": "max"})
+
+
+def hard(replications):
+    """Skewed or unequal errors, few PSUs, and other families. The level and x1 are each `off` errors off."""
+    sizes = {"skewed": 50, "lognormal": 50, "unequal": 50, "clustered": 150, "logit": 100, "poisson": 100}
+    errors = {"clustered": 0.2, "logit": 0.23, "poisson": 0.13, "lognormal": 0.3}
+
+    def sample(rng, case, n, beta):
+        x1, x2, noise = rng.standard_normal((3, n))
+        psu, weight = np.arange(n) // 10, rng.lognormal(0, 0.4, n)
+        if case == "clustered":
+            x1, noise = 0.7 * (x1 + x1[psu * 10]), noise + 0.6 * rng.standard_normal(n)[psu]
+        elif case == "skewed":
+            noise = rng.exponential(size=n) - 1
+        elif case == "lognormal":
+            noise = np.exp(noise) - np.exp(0.5)
+        elif case == "unequal":
+            noise *= np.exp(x1 / 2) / 1.3
+        eta = beta[0] + beta[1] * x1 + beta[2] * x2
+        y = eta + noise
+        if case == "logit":
+            y = rng.binomial(1, special.expit(eta))
+        elif case == "poisson":  # Overdispersed.
+            y = rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, n))
+        return pd.DataFrame({"y": y, "x1": x1, "x2": x2, "psu": psu, "weight": weight})
+
+    def generate(rng, case, off):
+        beta = np.array([-0.3, 0.5, -0.4])
+        survey = sample(rng, case, sizes[case], beta)
+        panel = sample(rng, case, 1000, beta + off * errors.get(case, 0.145) * np.array([1, 1, 0]))
+        truth = dict(zip(["Intercept", "x1", "x2"], beta, strict=True))
+        return sb.stack(probability=survey, panel=panel[["y", "x1", "x2"]]), truth
+
+    def estimators(case, off):
+        family = {"logit": "binomial", "poisson": "poisson"}.get(case, "gaussian")
+        design = sb.Design(weights="weight", psu="psu") if case == "clustered" else None
+        return {"blend": sb.BlendedRegression("y ~ x1 + x2", family=family, design=design)}
+
+    return study(estimators, generate, {"case": list(sizes), "off": [0, -2]}, replications)
+
+
+def several(replications):
+    """Three panels, whose biases in x1 are given in survey standard errors."""
+    biases = {"none": (0, 0, 0), "one bad": (0, 0, 8), "shared": (2, 2, 2), "scattered": (-2, 1, 4)}
+
+    def sample(rng, n, bias):
+        x1, x2, noise = rng.standard_normal((3, n))
+        return pd.DataFrame({"y": 1 + (0.5 + bias / 10) * x1 + 0.2 * x2 + noise, "x1": x1, "x2": x2})
+
+    def generate(rng, case):
+        panels = {f"panel{k}": sample(rng, 1000, bias) for k, bias in enumerate(biases[case])}
+        return sb.stack(probability=sample(rng, 100, 0), **panels), {"Intercept": 1, "x1": 0.5, "x2": 0.2}
+
+    return study(
+        {"blend": sb.BlendedRegression("y ~ x1 + x2")}, generate, {"case": list(biases)}, replications
+    )
+
+
+# Real populations with simulated selection. None of these was used to choose the prior's constants.
+# Each has its population, formula, family, and the log odds of joining the panel.
+REAL = {
+    "Blood pressure: young, educated": (
+        "nhanes", "systolic ~ age + female + race", "gaussian",
+        lambda d: -0.04 * (d.age - 50) + 1.5 * (d.education == "College degree") - 2,
+    ),
+    "HDL: healthy volunteers": (
+        "nhanes", "hdl ~ age + female + smoker + education", "gaussian",
+        lambda d: 2.0 * d.health.isin(["Very good", "Excellent"]) - 0.1 * (d.bmi - 29) - 2,
+    ),
+    "Diabetes: the sick stay away": (
+        "nhanes", "diabetes ~ age + bmi + female", "binomial",
+        lambda d: -1.5 * (d.hba1c > 7) * (d.age > 55) + 0.3 * d.income_ratio - 2,
+    ),
+    "Meals out: the busy stay away": (
+        "nhanes", "meals_out ~ age + female + income_ratio", "poisson",
+        lambda d: -0.15 * d.meals_out - 1,
+    ),
+    "Schools: high scorers only": (
+        "schools", "api00 ~ meals + ell + stype", "gaussian",
+        lambda d: 20.0 * (d.api00 > 600) - 20,
+    ),
+    "Schools by district: improvers": (
+        "districts", "api00 ~ meals + ell + stype", "gaussian",
+        lambda d: 0.03 * (d.api00 - d.api99) - 2,
+    ),
+}  # fmt: skip
+
+
+def real(replications):
+    """A survey of 200 rows (or of 30 districts, by size) and a self-selected panel of 2,000."""
+
+    def estimators(case):
+        name, formula, family, _ = REAL[case]
+        design = sb.Design(psu="psu") if name == "districts" else None
+        return {"blend": sb.BlendedRegression(formula, family=family, design=design)}
+
+    @cache
+    def population(case):
+        name, formula, family, odds = REAL[case]
+        frame = sb.datasets.load_nhanes(complete=True) if name == "nhanes" else sb.datasets.load_schools()
+        truth = sb.SurveyRegression(formula, family=family).fit(frame).coef_
+        chance = special.expit(odds(frame).to_numpy(float))
+        peers = None
+        if name == "districts":
+            members = frame.groupby("dnum").indices
+            peers = [members[district] for district in frame["dnum"]]
+        return frame[[c for c in frame if c in formula.split()]], truth, chance / chance.sum(), peers
+
+    def generate(rng, case):
+        frame, truth, chance, peers = population(case)
+        if peers:  # Six schools from each district, so that every school has the same chance.
+            rows = np.concatenate([rng.choice(peers[k], 6) for k in rng.choice(len(frame), 30)])
+            survey = frame.iloc[rows].assign(psu=np.arange(180) // 6)
+        else:
+            survey = frame.iloc[rng.choice(len(frame), 200)]
+        return sb.stack(probability=survey, panel=frame.iloc[rng.choice(len(frame), 2000, p=chance)]), truth
+
+    return study(estimators, generate, {"case": list(REAL)}, replications)
+
+
+STUDIES = {function.__name__: function for function in (unbiased, grid, single, hard, several, real)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"any of {', '.join(STUDIES)}")
+    parser.add_argument("--replications", type=int, default=1000)
+    arguments = parser.parse_args()
+    for name in arguments.studies or STUDIES:
+        table = STUDIES[name](arguments.replications)
+        print(
+            f"\n{name}: {STUDIES[name].__doc__}\n{table.to_string(float_format='{:.3f}'.format)}", flush=True
+        )
