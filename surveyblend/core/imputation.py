@@ -35,10 +35,11 @@ class Prediction(NamedTuple):
 
 
 class Imputed(NamedTuple):
-    """Donated values, and each donor's noise that a variance over the recipients alone would miss."""
+    """Donated values, and the noise of donors that a variance over the recipients alone would miss."""
 
     values: FloatArray
-    shared_noise: FloatArray
+    sharing: FloatArray  # for each donor, the root of its summed products of different recipients' weights
+    residuals: FloatArray  # from its nearest fellows
 
 
 def _with_indicators(X: Matrix, group: IntArray, table: FloatArray) -> Matrix:
@@ -111,14 +112,14 @@ class OutcomeModel:
             own = replace(Points.of(predicted.own), classes=self.group)
             theirs = replace(Points.of(predicted.reference), classes=self.reference_group)
         served = np.flatnonzero(np.bincount(self.group[donors], minlength=self.n_groups)[theirs.classes])
-        values, noise = np.full(len(theirs), np.nan), np.zeros(len(y))
+        values, (sharing, residuals) = np.full(len(theirs), np.nan), np.zeros((2, len(y)))
         if len(served):
             own, weights = own.take(donors), weights[served]
             near = nearest_donors(theirs.take(served), own, neighbours)
             values[served] = near.average(y[donors])
             shared = np.maximum(near.usage(weights) ** 2 - near.usage(weights**2, power=2), 0.0)
-            noise[donors] = np.sqrt(shared) * local_residuals(own, y[donors, None])[:, 0]
-        return Imputed(values, noise)
+            sharing[donors], residuals[donors] = np.sqrt(shared), local_residuals(own, y[donors, None])[:, 0]
+        return Imputed(values, sharing, residuals)
 
     def _points(self) -> tuple[Points, Points]:
         """Both samples as points: numbers in the donors' standard deviations, and factors as they are."""

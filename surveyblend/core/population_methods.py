@@ -159,7 +159,7 @@ class Modelled:
         size = self.reference.by_group(self.reference.weights)
         observed, unit = self._plain.tally(y), size if total else np.ones(len(size))
         if self.neighbours:
-            value, pieces = self._donated(y, family, total, ratio(unit, size))
+            value, pieces = self._donated(y, family, total, ratio(unit, size), observed)
         else:
             value, pieces = self._predicted(y, self.model.predict(y, family), total, size, unit)
         value = np.where(((observed.sizes.rows > 0) & (size > 0))[:, None], value, np.nan)
@@ -171,12 +171,17 @@ class Modelled:
         return tally, None if self.reference.replicates is None else self.reference.deviations(tally, values)
 
     def _donated(
-        self, y: FloatArray, family: Family, total: bool, scale: FloatArray
+        self, y: FloatArray, family: Family, total: bool, scale: FloatArray, observed: Tally
     ) -> tuple[FloatArray, tuple[Piece, ...]]:
         weights = self.reference.weights
-        values, noise = self.model.donate(y, weights, self.neighbours, family if self.on_means else None)
+        values, sharing, residuals = self.model.donate(
+            y, weights, self.neighbours, family if self.on_means else None
+        )
         tally, deviations = self._over_reference(values, total)
-        own = Piece(self._plain, self._plain.tally(noise, total=True, times=scale))
+        plain = self._plain
+        # Contrasts between neighbours are symmetric, so the answers themselves supply the skewness.
+        shape = plain.power_sums(sharing * scale[plain.group] * np.asarray(observed.outcome))[..., None]
+        own = Piece(plain, plain.tally(sharing * residuals, total=True, times=scale), shape=shape)
         return tally.value, (own, Piece(self.reference, tally, None, deviations))
 
     def _predicted(

@@ -250,10 +250,13 @@ class Sample:
             return np.bincount(found // size, minlength=self.n_groups).astype(float)
 
         if design.replicates:
-            # Rows of one PSU are scaled alike by every replicate.
-            pattern = np.sqrt(np.arange(2.0, len(design.replicates.scales) + 2)) @ design.replicates.weights
-            pattern = ratio(pattern, design.weights)
-            psus = count(np.unique(pattern.astype(np.float32), return_inverse=True)[1])
+            # Rows of one PSU are cut by the same replicates, however their weights were rounded or raked.
+            live = np.flatnonzero(design.weights)
+            deepest = min(float((w[live] / design.weights[live]).min()) for w in design.replicates.weights)
+            cut, pattern = design.weights * (1 + deepest) / 2, np.zeros(len(weighted))
+            for number, weights in enumerate(design.replicates.weights):
+                pattern += np.sin(1.0 + number**2) * (weights < cut)
+            psus = count(np.unique(pattern, return_inverse=True)[1])
             return psus, np.clip(psus - 1, 1.0, design.df)
         psus = self.by_group(weighted.astype(float)) if design.psu is None else count(self._clusters[0])
         strata = 1.0 if len(design.strata.size) == 1 else count(design.stratum)
@@ -309,7 +312,7 @@ class Sample:
         means = np.where(centred, by_stratum / size, by_stratum.sum(axis=-1, keepdims=True) / size.sum())
         variance = squares - (means * (2 * by_stratum - size * means)) @ factor
         variance[variance < 1e-12 * np.maximum(gross, squares)] = 0.0  # all that is left is rounding error
-        shape = tally.shape if tally else shape
+        shape = tally.shape if tally and shape is None else shape
         if not self._by_row:
             z = (totals - means[..., stratum])[:n_groups] * np.sqrt(factor[stratum])
             shape = np.array([(z * z).sum(axis=-1), (z * z * z).sum(axis=-1), ((z * z) ** 2).sum(axis=-1)])

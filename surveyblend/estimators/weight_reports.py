@@ -53,7 +53,8 @@ class WeightReports(PopulationEstimator):
     def _final_weights(self) -> FloatArray:
         self._check_fitted()
         weights = self._weighting.weights
-        return weights if self._compiled.sized else weights * (self._base.sum() / weights.sum())
+        scale = self._base.sum() / weights.sum()  # next to 1, it would only nudge weights past their bounds
+        return weights if self._compiled.sized or abs(scale - 1) < 1e-8 else weights * scale
 
     @property
     def weights_(self) -> pd.Series:
