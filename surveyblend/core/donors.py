@@ -102,3 +102,9 @@ def local_residuals(donors: FloatArray | Points, values: FloatArray) -> FloatArr
     residuals = (values - near.average(values)) / np.sqrt(np.where(alone, 1.0, spread))[:, None]
     residuals[alone] = values[alone] - values.mean(axis=0)
     return np.asarray(residuals)
+
+
+def resample_donors(rng: np.random.Generator, classes: IntArray) -> IntArray:
+    """A bootstrap sample of donors within each class, which makes repeated imputations vary as samples do."""
+    order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
+    return np.asarray(order[(np.cumsum(sizes) - sizes)[classes] + rng.integers(sizes[classes])])

@@ -8,3 +8,5 @@ from .bivariate import weight_surface as weight_surface
 from .pattern_mixture import against_benchmark as against_benchmark
 from .pattern_mixture import proxy_strength as proxy_strength
 from .pattern_mixture import sensitivity as sensitivity
+from .matching import bounds as bounds
+from .matching import margins as margins

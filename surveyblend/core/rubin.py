@@ -1,0 +1,30 @@
+"""Rubin's rules, with Barnard and Rubin's degrees of freedom."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surveyblend.core.types import FloatArray
+
+
+class Pooled(NamedTuple):
+    estimate: FloatArray
+    sd: FloatArray
+    df: FloatArray
+    missing_information: FloatArray
+    within: FloatArray
+    between: FloatArray
+
+
+def rubin(estimates: FloatArray, variances: FloatArray, complete_df: float | FloatArray = np.inf) -> Pooled:
+    """Pool estimates and variances of shape (file, term)."""
+    m = len(estimates)
+    within, between = variances.mean(axis=0), (estimates - estimates[0]).var(axis=0, ddof=1)
+    total = within + (1 + 1 / m) * between
+    share = (1 + 1 / m) * between / np.where(total > 0, total, 1.0)
+    with np.errstate(divide="ignore"):
+        finite = 1 / np.asarray(complete_df, dtype=float)
+        observed = finite * (1 + 3 * finite) / (1 + finite) / np.maximum(1 - share, 1e-12)
+        df = 1 / (share**2 / (m - 1) + observed)
+    information = share + (1 - share) * 2 / (df + 3)
+    return Pooled(estimates.mean(axis=0), np.sqrt(total), df, information, within, between)
