@@ -78,7 +78,7 @@ class Mixture:
 
     def bias(self, parameters: Parameters, phi: FloatArray | float) -> FloatArray:
         """Selected less population."""
-        return self.difference(parameters, phi) @ self.share.T
+        return np.asarray(self.difference(parameters, phi) @ self.share.T)
 
     def population(self, parameters: Parameters, phi: FloatArray | float) -> FloatArray:
         """The population's mean or coefficients."""
@@ -113,7 +113,7 @@ class Mixture:
         """The least phi at which a term's estimate equals a value. NaN if there is none."""
         grid = self.reach()
         gaps = self.population(self.estimate, grid)[:, term] - value
-        rounding = 1e-12 * max(abs(value), np.ptp(gaps))
+        rounding = 1e-12 * max(abs(value), float(np.ptp(gaps)))
         signs = np.sign(gaps) * (np.abs(gaps) > rounding)
         crossed = np.flatnonzero((signs != signs[0]) | (signs == 0))
         if not len(crossed):
@@ -138,7 +138,7 @@ class Mixture:
         size = len(self.draws.rho)
         chosen, phi = np.arange(size), prior(size)
         rejected = np.flatnonzero(~self.draws.inside(phi))
-        if len(rejected) > (1 - LEAST_INSIDE) * size or not self.estimate.inside(phi).any():
+        if len(rejected) > (1 - LEAST_INSIDE) * size:
             raise DataError(
                 f"This phi implies a negative variance among those not in {label}: their proxy has only "
                 f"{self.estimate.ratio[0]:.0%} of the sample's variance, which selection can explain only "

@@ -86,7 +86,7 @@ def split(X: Matrix, counts: FloatArray, target: Target, q: int) -> Patterns:
 
     With no size, the sample is a negligible part of it. A reference survey's target has none.
     """
-    n = counts.sum()
+    n = float(counts.sum())
     mean, covariance = X.moments(counts)
     if target.size is not None and target.size < n + 2:
         raise DataError(

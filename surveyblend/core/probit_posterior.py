@@ -95,7 +95,8 @@ def draw_probit(
     thin = int(np.clip(1.4 / efficiency, 1, 10))
     steps = proposal.draw(rng, (shape[0], (WARMUP + shape[1]) * thin))
     held = independence_metropolis(rng, target(steps) - proposal.log_density(steps))
-    return coef + np.take_along_axis(steps, held[:, WARMUP * thin :: thin, None], axis=1) @ target.factor.T
+    kept = np.take_along_axis(steps, held[:, WARMUP * thin :: thin, None], axis=1)
+    return np.asarray(coef + kept @ target.factor.T)
 
 
 def _tune(rng: np.random.Generator, target: LogPosterior) -> tuple[Student, float]:

@@ -13,7 +13,7 @@ import pandas as pd
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.families import GAUSSIAN, PROBIT, Binary
 from surveyblend.core.matrix import Matrix
-from surveyblend.core.pattern_mixture import Mixture, Parameters
+from surveyblend.core.pattern_mixture import LEAST_INSIDE, Mixture, Parameters
 from surveyblend.core.proxy import fit_linear, fit_probit
 from surveyblend.core.types import FloatArray
 from surveyblend.estimators.base import Estimator
@@ -167,7 +167,7 @@ class PatternMixture(Estimator):
             proportion. A mean also has ``smub`` and ``smab``, and a coefficient has ``difference``
             (selected less non-selected). Each has an interval, as ``bias_lower`` and ``bias_upper``.
             ``outside`` is the share of draws left out because they imply a negative variance. Where the
-            estimate itself does, the row is NaN and a warning says so.
+            estimate itself does, it is NaN and a warning says so. Intervals need 5% of the draws.
         """
         self._check_fitted()
         check_level(level)
@@ -198,7 +198,7 @@ class PatternMixture(Estimator):
         for name, measure in {"estimate": Mixture.population, **self._measures}.items():
             estimate, draws = measure(mixture, mixture.estimate, phi)[0], measure(mixture, mixture.draws, phi)
             draws = draws[~np.isnan(draws[:, 0])]
-            if np.isnan(estimate).any() or not len(draws):
+            if len(draws) < LEAST_INSIDE * self.chains * self.draws:
                 draws = np.full((1, len(estimate)), np.nan)
             columns[name], prefix = estimate, "" if name == "estimate" else f"{name}_"
             if not prefix:

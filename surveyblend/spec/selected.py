@@ -55,6 +55,8 @@ class Selected:
             raise FormulaError(
                 f"{listed(shared)} is constant in each group of by=. Take it out of the formula."
             )
+        if taken := [name for name in self.by if name in ("phi", "outcome", "term")]:
+            raise ValueError(f"The result tables keep the name {listed(taken)}. Rename that column of by=.")
         if isinstance(population, Mapping) and not self.by:
             raise ValueError("A dict of populations, one for each group, needs by=.")
         if len(self.labels) > 1 and data.design.source not in self.by:
@@ -84,6 +86,8 @@ class Selected:
             self._survey = sample.where(self._grouped(sample.rows, self._splits))
             data.used[self._reference] = len(self._survey.rows)
             self._note_whole(self._splits)
+            if any(data.present(*outcome.variables)[sample.rows].any() for outcome in formula.outcomes):
+                data.notes.append(f"Only the covariates of {self._reference!r} were used, not its outcomes.")
 
     def _grouped(self, rows: IntArray, names: Sequence[str]) -> BoolArray:
         """Which rows have a group. The others are reported."""

@@ -253,7 +253,7 @@ def test_overfitting_does_not_inflate_the_proxy():
         fit(f"u + y ~ {world.right}", world.people(rng, 400), population, draws=100).summary()["rho"]
         for _ in range(25)
     ]
-    assert_allclose(np.mean(rho, axis=0), world.rho, atol=0.03)  # uncorrected, they average 0.57 and 0.66
+    assert_allclose(np.mean(rho, axis=0), world.rho, atol=0.03)
 
 
 def test_a_negative_implied_variance(people):
@@ -323,6 +323,7 @@ def test_settings_that_make_no_sense(people):
         "design would be ignored": ("y ~ z0", people.assign(w=2), {"design": sb.Design(weights="w")}),
         "one or the other": ("y ~ z0", sb.stack(probability=people, panel=people), {}),
         "constant in each group": ("y ~ z0", people, {"by": "z0"}),
+        "Rename that column": ("y ~ z0", people.assign(term=1), {"by": "term"}),
         "limit is 1,000": ("y ~ z0", people, {"by": "z1"}),
     }
     for message, (formula, data, settings) in cases.items():
