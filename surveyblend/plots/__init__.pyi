@@ -10,3 +10,6 @@ from .pattern_mixture import proxy_strength as proxy_strength
 from .pattern_mixture import sensitivity as sensitivity
 from .matching import bounds as bounds
 from .matching import margins as margins
+from .population import balance as balance
+from .population import estimates as estimates
+from .population import weights as weights
