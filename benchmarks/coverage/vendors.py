@@ -95,7 +95,7 @@ def coverage(scenarios, replications):
     is_mean = table.index.get_level_values("term") == "average"
     result = (
         table[~is_mean]
-        .groupby(cells, sort=False)
+        .groupby(level=cells, sort=False)
         .agg(
             coverage=("coverage", "mean"),
             worst_term=("coverage", "min"),

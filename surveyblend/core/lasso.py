@@ -61,7 +61,7 @@ def solve_lasso(moments: FloatArray, penalties: FloatArray) -> FloatArray:
     end, noise = half.min(axis=1), _ROUNDING * largest_penalty(moments)
     signs, knot = np.zeros((n, k)), np.full(n, np.inf)
     segment = np.zeros(half.shape, dtype=np.intp)
-    lines = []
+    lines: list[FloatArray] = []
     live = np.arange(n)
     while live.size:
         if len(lines) > 50 * k:

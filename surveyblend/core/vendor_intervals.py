@@ -64,13 +64,13 @@ class Average:
 
     @property
     def coef(self) -> FloatArray:
-        return self.weights @ self.vendors.coef
+        return np.asarray(self.weights @ self.vendors.coef)
 
     def linear(self, X: Matrix) -> Uncertainty:
         """The uncertainty of each row of ``X @ coef``."""
         distinct = self.vendors.distinct
         variances = np.array([X.quadratic_forms(self.vendors.covariance[k]) for k in distinct])
-        reference = self.reference and (X @ self.reference.coef, self.reference.variance(X))
+        reference = (X @ self.reference.coef, self.reference.variance(X)) if self.reference else None
         return self._combine(X @ self.coef, (X @ self.vendors.coef[distinct].T).T, variances, reference)
 
     def terms(self) -> Uncertainty:
@@ -138,13 +138,13 @@ class Average:
             gradient += (family.slope(eta) * shares[span]) @ block
         estimate = fitted @ shares
         variance = np.einsum("ki,kij,kj->k", gradient[:k], vendors.covariance, gradient[:k])
-        anchor = reference and (estimate[-1:], reference.variance(Matrix.of(gradient[-1:])))
+        anchor = (estimate[-1:], reference.variance(Matrix.of(gradient[-1:]))) if reference else None
         values, variances = estimate[vendors.distinct, None], variance[vendors.distinct, None]
         average = self._combine(estimate[k : k + 1], values, variances, anchor)
 
         variance = np.append(variance, average.sd**2)
         df = np.append([rows.design.df + 1 - coef.shape[1] for rows in vendors.samples], average.df)
-        covariates = np.zeros(len(coef))
+        covariates: FloatArray = np.zeros(len(coef))
         if reference and anchor:
             variance, df = np.append(variance, anchor[1]), np.append(df, reference.df)
             if not population:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surveyblend.core.errors import DataError
 from surveyblend.core.lasso import (
     CrossValidation,
     cross_validate,
@@ -68,6 +69,13 @@ class VendorLasso:
 
     @cached_property
     def solution(self) -> Solution:
+        size = np.mean(self.reference.family.mean(self.reference.eta) ** 2)
+        # Second moments cannot resolve such differences. Yet smaller ones are rounding of equal fits.
+        if 1e-26 * size < self.reference.errors(self._vendor_coef).max() < 1e-12 * size:
+            raise DataError(
+                "The vendors differ from the probability sample by under a millionth of the outcome's "
+                "level, which is too little for the LASSO. Subtract a constant from the outcome."
+            )
         everyone = np.ones((1, len(self.folds)))
         return self._solve(self._vendor_coef[None], self.reference.coef[None], everyone)
 
@@ -98,7 +106,7 @@ class VendorLasso:
         for _, _, eta in fitted_blocks(rows.X, rows.offset, np.vstack([reference, average])):
             fitted = self.reference.family.mean(eta).reshape(2, len(reference), -1)
             target, follower = fitted - fitted.mean(axis=1, keepdims=True)
-            shared, own = shared + np.sum(target * follower), own + np.sum(target * target)
+            shared, own = shared + float(np.vdot(target, follower)), own + float(np.vdot(target, target))
         optimism = 2 * self.reference.noise * shared / own if shared > 0 else 0.0
         return float(self.reference.errors(average).mean() + optimism)
 

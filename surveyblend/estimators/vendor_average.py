@@ -161,8 +161,7 @@ class VendorAverage(Estimator):
         if not weights.any():
             advice = f"Set a penalty below {largest[0]:.6g}, or use" if largest[0] > 0 else "Use"
             raise DataError(
-                f"The LASSO selected no vendor at a penalty of {penalty[0]:.6g}, so there is nothing to "
-                f"average. {advice} method='simple'."
+                f"The LASSO selected no vendor, so has nothing to average. {advice} method='simple'."
             )
         self.penalty_ = float(penalty[0])
         if validation:

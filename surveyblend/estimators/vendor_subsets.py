@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from surveyblend.core.subsets import Scorer, improve, sample_subsets, subset_totals, within_budget
-from surveyblend.core.types import BoolArray, FloatArray
+from surveyblend.core.types import BoolArray, FloatArray, IntArray
 from surveyblend.estimators.base import check_count
 
 ALL_UP_TO = 20  # vendors
@@ -76,7 +76,7 @@ class SubsetTables:
         return self._table(vendors, members.sum(axis=1), members @ self.costs, self.scorer.of(members))
 
     def _table(
-        self, vendors: list[tuple[str, ...]], size: FloatArray, cost: FloatArray, error: FloatArray
+        self, vendors: list[tuple[str, ...]], size: FloatArray | IntArray, cost: FloatArray, error: FloatArray
     ) -> pd.DataFrame:
         rmse, subsets = np.sqrt(error), np.fromiter(vendors, dtype=object, count=len(vendors))
         return pd.DataFrame(

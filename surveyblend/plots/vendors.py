@@ -74,8 +74,8 @@ def vendor_methods(model: VendorAverage, samples: int | None = None, ax: Axes | 
             error = methods.loc[method, column]
             share = shares[np.searchsorted(errors, error * (1 + 1e-9))]
             # Methods often tie. Each later marker is smaller, so that none is hidden.
-            size = 12 - 2 * position + 4 * (fill == "none")
-            ax.plot(error, share, label=label, mfc=fill, ms=size, **{**style, "linestyle": "none"})
+            size, edge = (16 - position, style["color"]) if fill == "none" else (15 - 2.5 * position, "white")
+            ax.plot(error, share, style["marker"], label=label, mfc=fill, mec=edge, ms=size)
     ax.set(xlabel=measure.upper(), ylabel="Share of subsets with this error or less", xlim=(0, None))
     ax.legend(frameon=False, labelspacing=0.8)
     return ax
@@ -103,7 +103,7 @@ def vendor_weights(
         ax.plot(row["selected"], row["mean"], label=literal(name), markersize=8, zorder=3, **style)
     ax.set(xlabel="Share of bootstrap samples that select the vendor")
     ax.set(ylabel=f"Weight: mean and {100 * level:g}% range")
-    ax.set_xticks([tick for tick in ax.get_xticks() if ax.get_xlim()[0] <= tick <= 1 + 1e-9 and tick >= 0])
+    ax.set_xlim(min(table["selected"].min() - 0.04, 0.68), 1.015)  # a closer view would magnify chance
     columns = 1 + (len(table) - 1) // 12
     ax.legend(title="Vendor", frameon=False, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns)
     return ax

@@ -127,6 +127,8 @@ def test_rows_of_zero_weight_count_for_nothing():
 def test_a_large_level_does_not_stop_the_lasso_at_one_vendor():
     shifted = fit({name: frame.assign(y=frame.y + 2000) for name, frame in FRAMES.items()}, method="lasso")
     assert shifted.rmse_ < 1.1 * fit(method="lasso").rmse_
+    with pytest.raises(sb.DataError, match="Subtract a constant"):
+        fit({name: frame.assign(y=frame.y + 1e8) for name, frame in FRAMES.items()}, method="lasso")
 
 
 @pytest.mark.parametrize("method", ["simple", "cost"])
