@@ -1,5 +1,6 @@
 """Time and peak memory of a call. Standard library only, since the peers' Python runs it too."""
 
+import ctypes
 import re
 import statistics
 import time
@@ -41,7 +42,8 @@ def _status_bytes(field: str) -> int:
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:
-    """How far the process's resident memory rises during a call. Needs Linux."""
+    """How far the process's resident memory rises during a call. Needs Linux and glibc."""
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _status_bytes("VmRSS")
     call()

@@ -1,0 +1,1 @@
+"""How the time and memory of the public methods grow with the rows."""
