@@ -142,7 +142,7 @@ def _maximise(problem: _Problem, start: FloatArray | None, original: Matrix) -> 
         step = np.where(overshot[..., None], halved, proposal * ~done[..., None])
         coef = coef + np.where(overshot[..., None], -halved, step)
         ascent = np.where(overshot, ascent / 2, decrement)
-        flat = ~done & ~overshot & (np.abs(decrement) < 1e-9 * total)
+        flat = ~done & ~overshot & (np.abs(decrement) < 1e-12 * total)
         if flat.any() and iteration >= 10:  # the likelihood has stopped rising: has the predictor?
             failed = failed | (flat & (problem.largest_move(step) > 0.02))
         done = done | failed | (flat & (np.abs(decrement) < 1e-16 * total))
@@ -155,8 +155,8 @@ def _maximise(problem: _Problem, start: FloatArray | None, original: Matrix) -> 
             name for name, size in zip(original.names, moving, strict=True) if size > 0.05 * moving.max()
         ]
         raise SeparationError(
-            f"The outcome is perfectly separated in {original.label} ({len(original):,} rows): the "
-            f"coefficients of {', '.join(map(repr, names[:8]))} grow without limit. "
+            f"The outcome is separated, or very nearly, in {original.label} ({len(original):,} rows): "
+            f"the coefficients of {', '.join(map(repr, names[:8]))} grow without limit. "
             "Merge rare levels, or leave such a term out."
         )
     return GLMFit(coef, information, failed)

@@ -41,9 +41,15 @@ class Factor(NamedTuple):
         """The number of rows, or the sum of their weights, at each level."""
         return np.bincount(self.codes[rows].astype(np.intp) + 1, weights, len(self.levels) + 1)[1:]
 
+    def seen(self, rows: IntArray | slice = slice(None), weights: Any = None) -> BoolArray:
+        """Which levels occur with weight. The first rows usually show that all of them do."""
+        chosen = self._replace(codes=self.codes[rows])
+        early = chosen.counts(slice(2000), None if weights is None else weights[:2000]) > 0
+        return early if early.all() else chosen.counts(weights=weights) > 0
+
     def used(self, rows: IntArray | slice = slice(None)) -> "Factor":
         """The factor with only those levels that occur in some rows."""
-        seen = self.counts(rows) > 0
+        seen = self.seen(rows)
         levels = [level for level, keep in zip(self.levels, seen, strict=True) if keep]
         return self.recode(np.where(seen, np.cumsum(seen) - 1, -1), levels)
 
@@ -173,7 +179,7 @@ def check_kinds_agree(name: str, factor: Factor, source: Factor) -> None:
         return
     kinds = {}
     for position, label in enumerate(source.levels):
-        seen = factor.counts(np.flatnonzero(source.codes == position)) > 0
+        seen = factor.seen(np.flatnonzero(source.codes == position))
         if seen.any() and numeric[seen].all() == numeric[seen].any():
             shown = listed((level for level, keep in zip(factor.levels, seen, strict=True) if keep), 4)
             kinds[bool(numeric[seen].all())] = f"{label!r} ({shown})"

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import formulaic
@@ -50,9 +50,9 @@ class Encoder:
     levels: dict[Expression, tuple[Any, ...]]
     state: dict[str, Any]
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for block in self.blocks for name in _layout(block)[0])
+        return tuple(name for block in self.blocks for name in _names(block))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -88,7 +88,7 @@ class Encoder:
             factors = [f for coding in block if (f := values[coding.expression].factor)]
             codes = cross(factors).codes if factors else None
             numeric = [values[c.expression].numbers.values() for c in block if c.table is None]
-            parts += [Part(_layout(block)[1], codes, vectors) for vectors in itertools.product(*numeric)]
+            parts += [Part(_table(block), codes, vectors) for vectors in itertools.product(*numeric)]
         # The matrix holds views of columns. While their Series live, pandas copies before a write.
         owner = [data.series(name) for name in self.variables]
         X = Matrix(tuple(parts), range(len(data)), self.names, owner=owner).take(rows)
@@ -171,14 +171,19 @@ def _coding(expression: Expression, value: Value, reduced: bool) -> Coding:
     return Coding(expression, tuple(pattern.format(name=expression.name, field=f) for f in fields), table)
 
 
-def _layout(block: Block) -> tuple[list[str], FloatArray]:
-    """A block's column names, and the table of its factors. The first factor varies fastest."""
+def _names(block: Block) -> list[str]:
+    """A block's column names. The first factor varies fastest."""
     factors = [k for k, coding in enumerate(block) if coding.table is not None]
     order = [k for k in range(len(block)) if k not in factors] + factors[::-1]
     choices = itertools.product(*(block[k].labels for k in order))
     names = [":".join(label for _, label in sorted(zip(order, choice, strict=True))) for choice in choices]
+    return names if block else ["Intercept"]
+
+
+def _table(block: Block) -> FloatArray:
+    """The columns that a block's factors give, for each combination of their levels."""
     tables = [coding.table for coding in reversed(block) if coding.table is not None]
-    return (names if block else ["Intercept"]), reduce(np.kron, tables) if tables else np.ones((1, 1))
+    return reduce(np.kron, tables) if tables else np.ones((1, 1))
 
 
 def cross(factors: list[Factor]) -> Factor:

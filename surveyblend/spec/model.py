@@ -57,7 +57,7 @@ class Model:
     def require_levels(self, of: Sample, within: Sample) -> None:
         """Raise an error if a level (or a cell of an interaction) of one sample is absent from another."""
         for name, factor in self.factors.items():
-            lacking = factor.counts(as_span(within.rows), within.design.weights) == 0
+            lacking = ~factor.seen(as_span(within.rows), within.design.weights)
             refuse_levels(
                 name, factor, lacking, of.rows, of.design.weights, repr(of.label), repr(within.label)
             )

@@ -130,10 +130,10 @@ class Targets:
         """Raise an error if the sample lacks a level of the population; ``both_ways``, also the reverse."""
         for name, theirs, rows, table in self._levels:
             ours, weights = self._model.factors[name], table.weights[rows]
-            lacking = ours.counts(as_span(sample.rows), sample.design.weights) == 0
+            lacking = ~ours.seen(as_span(sample.rows), sample.design.weights)
             refuse_levels(name, theirs, lacking, rows, weights, LABEL, repr(sample.label))
             if both_ways:
-                unlisted = theirs.counts(rows) == 0
+                unlisted = ~theirs.seen(rows)
                 refuse_levels(name, ours, unlisted, sample.rows, None, repr(sample.label), LABEL)
 
     def covariance(self, sample: Sample) -> FloatArray:

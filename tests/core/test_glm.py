@@ -58,6 +58,13 @@ def test_separation_is_named_and_a_ridge_cures_it(family, flip):
     assert np.abs(fit_glm(X, y, family, ridge=weak_ridge(X)).coef).max() < 12
 
 
+def test_a_steep_fit_is_not_called_separated():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(4000), rng.normal(size=4000)])
+    y = 1.0 * (X[:, 1] + 0.01 * rng.normal(size=4000) > 0)
+    assert 70 < fit_glm(X, y, PROBIT).coef[1] < 150
+
+
 def test_a_batch_flags_its_failures():
     X, y, w = problem(LOGIT)
     batch = np.array([w, w * (y == (X[:, 1] > 0)), w * (np.arange(len(y)) < 2)])
