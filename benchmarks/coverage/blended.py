@@ -245,19 +245,23 @@ REAL = {
         "schools", "api00 ~ meals + ell + stype", "gaussian",
         lambda d: 20.0 * (d.api00 > 600) - 20,
     ),
-    "Schools by district: improvers": (
+    "30 districts by size: improvers": (
         "districts", "api00 ~ meals + ell + stype", "gaussian",
+        lambda d: 0.03 * (d.api00 - d.api99) - 2,
+    ),
+    "15 whole districts: improvers": (
+        "whole districts", "api00 ~ meals + ell + stype", "gaussian",
         lambda d: 0.03 * (d.api00 - d.api99) - 2,
     ),
 }  # fmt: skip
 
 
 def real(replications):
-    """A survey of 200 rows (or of 30 districts, by size) and a self-selected panel of 2,000."""
+    """A survey of 200 rows, or of districts, and a self-selected panel of 2,000."""
 
     def estimators(case):
         name, formula, family, _ = REAL[case]
-        design = sb.Design(psu="psu") if name == "districts" else None
+        design = sb.Design(psu="psu") if "districts" in name else None
         return {"blend": sb.BlendedRegression(formula, family=family, design=design)}
 
     @cache
@@ -270,11 +274,16 @@ def real(replications):
         if name == "districts":
             members = frame.groupby("dnum").indices
             peers = [members[district] for district in frame["dnum"]]
+        elif name == "whole districts":
+            peers = list(frame.groupby("dnum").indices.values())
         return frame[[c for c in frame if c in formula.split()]], truth, chance / chance.sum(), peers
 
     def generate(rng, case):
         frame, truth, chance, peers = population(case)
-        if peers:  # Six schools from each district, so that every school has the same chance.
+        if REAL[case][0] == "whole districts":  # Equal chances, and sizes from 1 to 552.
+            drawn = [frame.iloc[peers[k]].assign(psu=psu) for psu, k in enumerate(rng.choice(len(peers), 15))]
+            survey = pd.concat(drawn)
+        elif peers:  # Six schools from each district, so that every school has the same chance.
             rows = np.concatenate([rng.choice(peers[k], 6) for k in rng.choice(len(frame), 30)])
             survey = frame.iloc[rows].assign(psu=np.arange(180) // 6)
         else:

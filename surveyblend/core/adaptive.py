@@ -4,7 +4,8 @@ The gap between panel and survey is written on axes where its sampling errors ar
 variance one: the level first, then one axis near each slope. The bias on each axis is normal, with a
 variance drawn from `VARIANCES`. The axes share a floor under that variance, and each may rise above
 the floor by itself. Given the floor the axes are independent, so the posterior is a finite mixture
-whose sums factorise: moments and draws are exact, and no chain is run.
+whose sums factorise: moments and draws are exact, and no chain is run. A second pattern adds a bias that
+flattens all slopes together.
 
 Every array may have leading batch axes, which broadcast.
 """
@@ -29,8 +30,8 @@ SLOPE = np.array([0.69, 0.0, 0.27, 0.025, 0.007, 0.004, 0.002, 0.002])
 LEVEL = np.array([0.35, 0.35, 0.27, 0.025, 0.002, 0.001, 0.001, 0.001])
 
 # Selection on the outcome, and careless answers, flatten all slopes by about the same proportion.
-SCALING_PROBABILITY = 0.2
-SCALING_SD = 0.25
+SCALING_PROBABILITY = 0.1
+SCALING_MEAN, SCALING_SD = 0.3, 0.2  # What must be added back, as a share of the panel's slopes.
 
 # Quantiles treat this many of a coefficient's axes exactly, and the sum of the lesser ones as normal.
 EXACT_AXES = 12
@@ -40,7 +41,7 @@ _KEPT = 1 / (1 + VARIANCES)  # The share of a gap that is sampling error, under 
 
 @dataclass(frozen=True)
 class _Branch:
-    """The posterior under one reading of the panels: β = survey + gain @ error + a normal residual.
+    """The posterior under one pattern and pooling: β = survey + gain @ error + a normal residual.
 
     `error` is the sampling error of the gap, on the independent axes.
     """
@@ -68,7 +69,7 @@ class _Branch:
         mean, variance = self.error_moments
         within = (self.gain * times(variance, self.floor)[..., None, :]) @ self.gain.mT
         apart = self.gain @ mean - about[..., None]
-        return self.residual + within + (apart * self.floor[..., None, :]) @ apart.mT
+        return np.asarray(self.residual + within + (apart * self.floor[..., None, :]) @ apart.mT)
 
     def characteristic(self, about: FloatArray, unit: FloatArray) -> np.ndarray:
         """The characteristic function of (shift − about) / unit, (..., term, frequency)."""
@@ -140,7 +141,7 @@ class AdaptivePosterior:
 
     @cached_property
     def _unit(self) -> FloatArray:
-        return np.maximum(np.sqrt(diagonal(self.survey.widened())), self.sd)
+        return np.asarray(np.maximum(np.sqrt(diagonal(self.survey.widened())), self.sd))
 
     @cached_property
     def _characteristic(self) -> np.ndarray:
@@ -187,27 +188,34 @@ def adaptive_posterior(
     branches, log_weights = [], []
     for probability, panel in readings(panels, own):
         noise = shared + panel.covariance - (0 if cross is None else cross.mT)
-        for share, spread in _patterns(panel.value, noise, directions, intercept):
-            branches.append(_branch(panel.value - survey.value, spread, own, shared, directions, intercept))
+        for share, gap, spread in _patterns(survey.value, panel.value, noise, directions, intercept):
+            branches.append(_branch(gap, spread, own, shared, directions, intercept))
             log_weights.append(np.log(probability * share) + branches[-1].log_evidence)
     return AdaptivePosterior(survey, branches, special.softmax(np.stack(log_weights), axis=0))
 
 
 def _patterns(
-    panel: FloatArray, noise: FloatArray, directions: FloatArray | None, intercept: bool
-) -> list[tuple[float, FloatArray]]:
-    """The gap's covariance without and with a bias that scales all slopes together, and their odds."""
+    survey: FloatArray, panel: FloatArray, noise: FloatArray, directions: FloatArray | None, intercept: bool
+) -> list[tuple[float, FloatArray, FloatArray]]:
+    """The prior probability, the gap and its covariance, without and with flattened slopes undone."""
     if panel.shape[-1] - intercept < 2:
-        return [(1.0, noise)]
-    scaling = panel
+        return [(1.0, panel - survey, noise)]
+    precision, slopes = linalg.inverse(noise), [survey, panel]
     if intercept:  # The change pivots on the centre of the data, which leaves the level's axis alone.
         level = np.eye(panel.shape[-1])[0] if directions is None else directions[:, 0]
-        row = level @ np.linalg.inv(noise)
-        scaling = panel - level * ((row * panel).sum(axis=-1) / (row @ level))[..., None]
-    length = (scaling**2 / diagonal(noise)).sum(axis=-1, keepdims=True)
-    scaling = scaling / np.sqrt(1 + length / 1e8)  # Keeps the sum well conditioned in a near-exact fit.
+        row = level @ precision
+        slopes = [b - level * ((row * b).sum(axis=-1) / (row @ level))[..., None] for b in slopes]
+    own, other = ((b * times(precision, b)).sum(axis=-1, keepdims=True) for b in slopes)
+    # Slopes over twice the survey's are mostly bias, and would be taken to explain themselves. The second
+    # limit keeps the sum well conditioned when the fit is almost exact.
+    limit = np.clip(4 * own, 1, 1e8)
+    scaling = slopes[1] * np.sqrt(limit / np.maximum(other, limit))
     scaled = noise + SCALING_SD**2 * scaling[..., :, None] * scaling[..., None, :]
-    return [(1 - SCALING_PROBABILITY, noise), (SCALING_PROBABILITY, scaled)]
+    gap = panel - survey
+    return [
+        (1 - SCALING_PROBABILITY, gap, noise),
+        (SCALING_PROBABILITY, gap + SCALING_MEAN * scaling, scaled),
+    ]
 
 
 def _branch(
@@ -250,7 +258,7 @@ def _whitening(noise: FloatArray, directions: FloatArray | None, intercept: bool
     if intercept:
         row = np.linalg.inv(noise)[..., 0, :]
         whiten[..., 0, :] = row / np.sqrt(row[..., :1])
-    return whiten @ onto
+    return np.asarray(whiten @ onto)
 
 
 def _above_floor(probabilities: FloatArray) -> FloatArray:

@@ -91,4 +91,4 @@ def diagonal(matrix: FloatArray) -> FloatArray:
 
 def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
     """Matrix-vector products over leading axes."""
-    return (matrix @ vector[..., None])[..., 0]
+    return np.asarray((matrix @ vector[..., None])[..., 0])

@@ -23,7 +23,7 @@ def normal_characteristic(mean: FloatArray, variance: FloatArray) -> np.ndarray:
     waves[..., 0] = first
     np.cumprod(waves, axis=-1, out=waves)  # Evenly spaced frequencies need one complex exponential only.
     waves *= np.exp(variance[..., None] * (FREQUENCIES**2 / -2))
-    return waves
+    return np.asarray(waves)
 
 
 def quantiles(characteristic: np.ndarray, probabilities: Sequence[float]) -> list[FloatArray]:

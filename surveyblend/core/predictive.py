@@ -14,7 +14,7 @@ from surveyblend.core.variance import kish_size
 def predictors(rows: Rows, beta: FloatArray) -> FloatArray:
     """The linear predictor, (..., row), for coefficients (..., term)."""
     eta = beta @ rows.X.dense().T
-    return eta if rows.offset is None else eta + rows.offset
+    return np.asarray(eta if rows.offset is None else eta + rows.offset)
 
 
 def draw_sigma(rng: np.random.Generator, rows: Rows, weights: FloatArray, beta: FloatArray) -> FloatArray:

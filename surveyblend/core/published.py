@@ -26,7 +26,7 @@ class LeastSquares(NamedTuple):
     @property
     def residual_variance(self) -> FloatArray:
         """The unbiased estimate of the error variance."""
-        return np.asarray(self.rss) / (self.n - self.coef.shape[-1])
+        return np.asarray(np.asarray(self.rss) / (self.n - self.coef.shape[-1]))
 
 
 class Hotelling(NamedTuple):

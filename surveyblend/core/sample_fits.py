@@ -78,14 +78,14 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
         ridge = weak_ridge(X) + (0 if pin is None else pin)
         fit, separated = fit_glm(X, y, family, offset=offset, ridge=ridge), True
     eta = X @ fit.coef if offset is None else X @ fit.coef + offset
-    df = len(X) - np.count_nonzero(~lacking)
+    df = len(X) - int(np.count_nonzero(~lacking))
     dispersion = _dispersion(X, y, eta, family, np.ones(len(X)), df)
     estimate = Estimate(fit.coef, dispersion * linalg.inverse(fit.information), float(df))
     missed = np.zeros_like(lacking)
     if pooled and lacking.any():
         null = _null_space(gram, lacking)
         missed = null.any(axis=1)
-        estimate = _fill(estimate, null, pooled, UNKNOWN * dispersion / family.slope(eta).mean())
+        estimate = _fill(estimate, null, pooled, UNKNOWN * dispersion / float(family.slope(eta).mean()))
     return SampleFit(estimate, estimate, dispersion, len(X), missed, separated)
 
 
@@ -122,7 +122,7 @@ def fit_survey(
     marginal, joint = survey_estimates(X, y, family, design, fit, reported)
     joint = Estimate(back @ joint.value, back @ joint.covariance @ back.T)
     if pooled and lacking.any():
-        joint = _fill(joint, null, pooled, dispersion / family.slope(fit.eta).mean())
+        joint = _fill(joint, null, pooled, dispersion / float(family.slope(fit.eta).mean()))
     return SampleFit(marginal, joint, dispersion, used, missed, separated)
 
 
@@ -162,7 +162,7 @@ def _lacking(X: Matrix, gram: FloatArray) -> BoolArray:
 
 
 def _null_space(gram: FloatArray, lacking: BoolArray) -> FloatArray:
-    """Changes in the coefficients that alter none of a sample's fitted values, one for each lacking column."""
+    """For each lacking column, a change in the coefficients that alters none of a sample's fitted values."""
     null = np.eye(len(gram))[:, lacking]
     null[~lacking] = -linalg.inverse(gram[np.ix_(~lacking, ~lacking)]) @ gram[np.ix_(~lacking, lacking)]
     size = gram.diagonal()

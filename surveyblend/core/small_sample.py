@@ -39,7 +39,7 @@ def survey_estimates(
     rows, bread = X.dense(), linalg.inverse(fit.information)
     score, slope = family.working(y, fit.eta)
     weights, psu = design.weights, _psu_codes(design)
-    units = np.count_nonzero(weights if psu is None else np.bincount(psu, weights))
+    units = int(np.count_nonzero(weights if psu is None else np.bincount(psu, weights)))
     sandwich = fit.covariance
     if not design.replicates:
         root = np.sqrt(weights * slope)

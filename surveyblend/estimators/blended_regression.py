@@ -10,7 +10,7 @@ from surveyblend.core import predictive
 from surveyblend.core.errors import DataError
 from surveyblend.core.estimate import StudentPosterior
 from surveyblend.core.evidence import gather
-from surveyblend.core.families import FAMILIES, GAUSSIAN, Family
+from surveyblend.core.families import FAMILIES, GAUSSIAN
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.published import PUBLISHED_PRIORS
 from surveyblend.core.sample_fits import Rows
@@ -96,7 +96,7 @@ class BlendedRegression(Estimator):
         if self.prior in PUBLISHED_PRIORS:
             self._check_published(model, survey, panels, gaps)
         self._prior, self._encoder, self._outcome = self.prior, model.encoder, model.outcome.coding
-        terms = labels(model.terms)
+        self._family, terms = model.outcome.family, labels(model.terms)
         self.evidence_ = gather(
             Rows(survey.X, survey.y, survey.offset),
             [Rows(panel.X, panel.y, panel.offset) for panel in panels],
@@ -113,10 +113,6 @@ class BlendedRegression(Estimator):
         self.covariance_ = pd.DataFrame(self._posterior.covariance, terms, terms)
         self._keep(survey)
         data.notes += self._caveats()
-
-    @property
-    def _family(self) -> Family:
-        return FAMILIES[self._outcome.family.name]
 
     def _check_settings(self) -> None:
         check_choice("family", self.family, list(FAMILIES))
@@ -251,7 +247,7 @@ class BlendedRegression(Estimator):
         return Draws(
             posterior,
             {"beta": ["term"]},
-            {"term": self.coef_.index, "row": self._positions},
+            {"term": self.coef_.index, "row": self._positions.tolist()},
             {"prior": self._prior, "family": self._family.name},
             pointwise=Pointwise(
                 {name: observed}, log_likelihood, lambda: {name: replicates()[name].astype(observed.dtype)}
@@ -310,7 +306,7 @@ class BlendedRegression(Estimator):
             check_is_outcome(data, self.formula, y)
         label = data.require_probability(or_only=data.design.source not in data.frame)
         at = data.complete_rows(label, (*self._outcome.expression.variables, *self._encoder.variables))
-        weights = np.ones(len(at))
+        weights: FloatArray = np.ones(len(at))
         if data.design.weights:
             weights = read_weights(data.series(data.design.weights).iloc[at], repr(label))
         matrix, offset, _ = self._encoder.encode(data, at)
