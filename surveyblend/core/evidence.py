@@ -84,7 +84,7 @@ def gather(
 ) -> Evidence:
     """Fit every sample. All are rows of one matrix.
 
-    `designed` says that the user described a design, and `gaps` that some sample lacks a level.
+    `designed` says that the user described a design, and `gaps` that some sample may lack a level.
     """
     samples = [survey, *panels]
     X = replace(survey.X, rows=np.concatenate([_positions(rows) for rows in samples]), label="the data")
@@ -95,7 +95,7 @@ def gather(
         pooled = pool(Rows(X, y, np.concatenate(offsets) if offsets else None), family)
     del X
     own = fit_survey(survey, family, design, directions, pooled)
-    classical = least_squares(own if designed or gaps else fit_panel(survey, family))
+    classical = least_squares(own if designed or own.missed.any() else fit_panel(survey, family))
     fits = tuple(fit_panel(rows, family, pooled) for rows in panels)
     return Evidence(own, fits, classical, directions, intercept)
 

@@ -11,7 +11,7 @@ import numpy as np
 from surveyblend.core import linalg
 from surveyblend.core.errors import DataError
 from surveyblend.core.estimate import Estimate
-from surveyblend.core.families import GAUSSIAN, POISSON, Binary, Family
+from surveyblend.core.families import GAUSSIAN, Binary, Family
 from surveyblend.core.glm import SeparationError, check_rank, fit_glm, weak_ridge
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.published import LeastSquares
@@ -79,7 +79,7 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
         fit, separated = fit_glm(X, y, family, offset=offset, ridge=ridge), True
     eta = X @ fit.coef if offset is None else X @ fit.coef + offset
     df = len(X) - int(np.count_nonzero(~lacking))
-    dispersion = _dispersion(X, y, eta, family, np.ones(len(X)), df)
+    dispersion = _dispersion(X, y, eta, family, np.ones(len(X)), df, separated)
     estimate = Estimate(fit.coef, dispersion * linalg.inverse(fit.information), float(df))
     missed = np.zeros_like(lacking)
     if pooled and lacking.any():
@@ -117,9 +117,9 @@ def fit_survey(
             raise
         ridge = weak_ridge(X, design.weights)
         fit, separated = fit_survey_glm(X, y, family, design, offset=rows.offset, ridge=ridge), True
-    dispersion = _dispersion(rows.X, y, fit.eta, family, design.weights, used - X.shape[1])
+    dispersion = _dispersion(rows.X, y, fit.eta, family, design.weights, used - X.shape[1], separated)
     reported = np.where(missed[:, None], np.eye(1, X.shape[1]), back)
-    marginal, joint = survey_estimates(X, y, family, design, fit, reported)
+    marginal, joint = survey_estimates(X, y, family, design, fit, reported, separated)
     joint = Estimate(back @ joint.value, back @ joint.covariance @ back.T)
     if pooled and lacking.any():
         joint = _fill(joint, null, pooled, dispersion / float(family.slope(fit.eta).mean()))
@@ -135,15 +135,15 @@ def _check_spare_rows(X: Matrix, spare: int) -> None:
 
 
 def _dispersion(
-    X: Matrix, y: FloatArray, eta: FloatArray, family: Family, weights: FloatArray, df: int
+    X: Matrix, y: FloatArray, eta: FloatArray, family: Family, weights: FloatArray, df: int, separated: bool
 ) -> float:
-    """Pearson's estimate. A 0/1 outcome cannot be overdispersed, and counts are not taken to be under."""
+    """Pearson's estimate. A 0/1 outcome cannot be overdispersed, and separated counts understate it."""
     _check_spare_rows(X, df)
     if isinstance(family, Binary):
         return 1.0
     score, slope = family.working(y, eta)
     value = float(weights @ (score**2 / slope) / weights.sum() * np.count_nonzero(weights) / df)
-    if family is POISSON:
+    if separated:
         return max(value, 1.0)
     if value <= 1e-24 * (y @ y) / len(y):
         raise DataError(

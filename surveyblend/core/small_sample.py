@@ -33,9 +33,18 @@ class SurveyEstimates(NamedTuple):
 
 
 def survey_estimates(
-    X: Matrix, y: FloatArray, family: Family, design: SampleDesign, fit: SurveyFit, reported: FloatArray
+    X: Matrix,
+    y: FloatArray,
+    family: Family,
+    design: SampleDesign,
+    fit: SurveyFit,
+    reported: FloatArray,
+    separated: bool = False,
 ) -> SurveyEstimates:
-    """Correct the covariance of `fit`. The rows of `reported` are the contrasts that get intervals."""
+    """Correct the covariance of `fit`. The rows of `reported` are the contrasts that get intervals.
+
+    Where the outcome is `separated` the residuals vanish, so the working model becomes a floor.
+    """
     rows, bread = X.dense(), linalg.inverse(fit.information)
     score, slope = family.working(y, fit.eta)
     weights, psu = design.weights, _psu_codes(design)
@@ -57,17 +66,22 @@ def survey_estimates(
     coded_model, coded_df = model.variance(contrasts @ bread)
     coded = contrasts @ sandwich @ contrasts.T
     size = np.average(diagonal(coded) / diagonal(coded_model), weights=coded_df)
-    if not size > 1e-20 * np.mean(np.square(y)) or design.df < 1:
+    if not (separated or size > 1e-20 * np.mean(np.square(y))) or design.df < 1:
         raise DataError(
             f"{X.label} shows no sampling error: the model fits it exactly, or it is a census, or it has "
             "no more PSUs than strata. There is nothing against which to weigh a panel."
         )
 
+    size = max(size, 1.0) if separated else size
+    most_df = min(design.df, float(np.count_nonzero(weights) - len(bread)))
+
     def moderate(observed: FloatArray, expected: FloatArray, df: FloatArray) -> tuple[FloatArray, FloatArray]:
         df = df * design.df / max(design.df, units)
         own = df / (df + MODEL_DF)
+        if separated:
+            own = own * (diagonal(observed) > size * diagonal(expected))
         mixed = observed * np.sqrt(np.outer(own, own)) + size * expected * np.sqrt(np.outer(1 - own, 1 - own))
-        return mixed, np.minimum(df + MODEL_DF, design.df)
+        return mixed, np.minimum(df + MODEL_DF, most_df)
 
     sandwich = reported @ sandwich @ reported.T
     mixed, df = moderate(sandwich, *model.variance(reported @ bread))

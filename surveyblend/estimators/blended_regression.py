@@ -28,6 +28,7 @@ from surveyblend.spec.sampling import read_weights
 
 PRIORS = ("adaptive", "power", *PUBLISHED_PRIORS)
 DEFAULT_POWER = 0.5
+RARE_ROWS = 3
 
 
 class BlendedRegression(Estimator):
@@ -92,7 +93,7 @@ class BlendedRegression(Estimator):
         self._labels = (data.require_probability(), *data.require_panels())
         model = compile_model(data, self.formula, self.family, offset=True)
         survey, *panels = samples = [model.samples[label] for label in self._labels]
-        gaps = any(_lacks_levels(model, sample) for sample in samples)
+        gaps = any(_has_rare_level(model, sample) for sample in samples)
         if self.prior in PUBLISHED_PRIORS:
             self._check_published(model, survey, panels, gaps)
         self._prior, self._encoder, self._outcome = self.prior, model.encoder, model.outcome.coding
@@ -104,7 +105,7 @@ class BlendedRegression(Estimator):
             survey.design,
             designed=bool(data.design.columns),
             intercept=model.terms[0] == "Intercept",
-            gaps=gaps,
+            gaps=gaps and self.prior not in PUBLISHED_PRIORS,
         )
         self._posterior = self.evidence_.posterior(
             self.prior, DEFAULT_POWER if self.power is None else self.power
@@ -150,9 +151,8 @@ class BlendedRegression(Estimator):
         notes = []
         for label, fit in zip(self._labels, (self.evidence_.survey, *self.evidence_.panels), strict=True):
             if fit.missed.any():
-                note = (
-                    f"{label!r} lacks a level, so it cannot estimate {listed(self.coef_.index[fit.missed])}."
-                )
+                terms = listed(self.coef_.index[fit.missed])
+                note = f"{label!r} has too few rows of some level to estimate {terms}."
                 unchecked = " Nothing checks the panel there, and the safe interval is unbounded."
                 notes.append(note + unchecked * (fit is self.evidence_.survey))
             if fit.separated:
@@ -315,6 +315,7 @@ class BlendedRegression(Estimator):
         return predictive.deviance_explained(rows, self._family, weights, self._posterior.mean, null)
 
 
-def _lacks_levels(model: Model, sample: Sample) -> bool:
-    span, weights = as_span(sample.rows), sample.design.weights
-    return any(not factor.counts(span, weights).all() for factor in model.factors.values())
+def _has_rare_level(model: Model, sample: Sample) -> bool:
+    """Whether some level is absent, or has so few rows that a slope within it may be out of reach."""
+    span = as_span(sample.rows if sample.design.weights.all() else sample.rows[sample.design.weights > 0])
+    return any(factor.counts(span).min() <= RARE_ROWS for factor in model.factors.values())

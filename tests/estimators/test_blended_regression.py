@@ -145,7 +145,7 @@ def test_a_level_that_the_survey_missed(frames, level, formula, family):
     assert np.isfinite(table.iloc[:, :4]).all(axis=None)
     assert table.safe_upper["g[T.c]"] == np.inf
     assert np.isfinite(table.safe_upper["g[T.b]"]) == (level != "a")
-    assert any("lacks a level" in note for note in model.notes_)
+    assert any("too few rows of some level" in note for note in model.notes_)
     new = pd.DataFrame({"x": 3.0, "g": list("abcd")}, index=list("abcd"))
     predicted = model.predict(new, 0.95)
     assert predicted.sd.idxmax() == level
@@ -165,6 +165,23 @@ def test_a_level_that_the_panel_missed_rests_on_the_survey(frames, level):
     assert_allclose(blend.sd, alone.sd, rtol=0.25)
     assert model.borrowing_.interviews["x"] > 40
     assert model.hotelling_.p_value.isna().all()
+
+
+def test_a_level_with_one_survey_row_borrows_its_slope(frames):
+    survey, panel = frames
+    survey = pd.concat([survey[survey.g != "c"], survey[survey.g == "c"][:1]])
+    table = fit(sb.stack(probability=survey, panel=panel), "y ~ x * g").summary()
+    assert list(table.index[np.isinf(table.safe_upper)]) == ["g[T.c]", "x:g[T.c]"]
+    assert table.lower["x:g[T.c]"] < 0 < table.upper["x:g[T.c]"]
+
+
+@pytest.mark.parametrize("formula", ["yes ~ 1", "yes ~ z"])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_survey_with_no_events_allows_the_rates_that_the_exact_interval_does(frames, formula, family):
+    model = fit(sb.stack(probability=frames[0].assign(yes=0), panel=frames[1]), formula, family=family)
+    exact = stats.binomtest(0, 120).proportion_ci().high
+    assert exact < np.exp(model.by_sample().upper["probability", "Intercept"]) < 3 * exact
+    assert exact < np.exp(model.summary().safe_upper["Intercept"])
 
 
 def test_separation_gives_finite_and_wide_intervals(data):
