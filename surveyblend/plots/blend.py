@@ -54,7 +54,8 @@ def coefficients(
         centre, unit = (tables[0][name].fillna(blend[name]).to_numpy() for name in ("estimate", "sd"))
 
     ax = axes(ax, 7.5, 1.4 + len(names) * (0.25 + 0.13 * len(sources)) + 0.2 * (len(sources) // 3))
-    captions = [f"Survey ({literal(sources[0])})", *(f"Panel ({literal(s)})" for s in sources[1:]), "Blend"]
+    panels = ["Panel"] if len(sources) == 2 else [f"Panel: {literal(source)}" for source in sources[1:]]
+    captions = ["Survey", *panels, "Blend"]
     others = [marker for marker in MARKERS if marker not in "oD"]
     offsets, handles = np.linspace(-0.3, 0.3, len(captions)) * (1 - 0.9 / len(captions)), []
     for k, (table, caption) in enumerate(zip([*tables, blend], captions, strict=True)):
@@ -87,7 +88,7 @@ def coefficients(
         handles=handles,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
-        ncols=min(len(handles), 4),
+        ncols=4 if len(handles) == 4 else 3,
         frameon=False,
     )
     return ax

@@ -24,7 +24,7 @@ def test_marks_stand_at_the_tables_values(model):
     marks, table = {line.get_label(): line.get_xdata() for line in ax.lines}, model.summary(0.9)
     assert_allclose(marks["Blend"], table.estimate)
     assert_allclose(marks["Safe interval"], np.r_[table.safe_lower, table.safe_upper])
-    assert_allclose(marks["Panel (b)"], model.by_sample().loc["b", "estimate"])
+    assert_allclose(marks["Panel: b"], model.by_sample().loc["b", "estimate"])
 
 
 def test_standardised_plot_renders_any_labels(model):
