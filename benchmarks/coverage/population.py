@@ -108,7 +108,6 @@ def report(model, data, wanted):
 def methods():
     """Each estimator with its statistics. Those that fit many models for one row do fewer."""
     right, wrong = (f"spend + agrees ~ {side}" for side in (RIGHT, WRONG))
-    no_median = [name for name in STATISTICS if name != "median"]
     main = ["mean", "share", "group mean", "group share"]
     learners = {
         "outcome_model": make_pipeline(StandardScaler(), KNeighborsRegressor(30)),
@@ -122,12 +121,12 @@ def methods():
         "Bounded raking": (sb.Calibration(right, bounds=(0.3, 3)), STATISTICS),
         "Propensity": (sb.PropensityWeighting(right), STATISTICS),
         "Calibrated propensity": (sb.PropensityWeighting(right, method="calibrated"), STATISTICS),
-        "Imputation, GLM": (sb.MassImputation(right), no_median),
+        "Imputation, GLM": (sb.MassImputation(right), STATISTICS),
         "Imputation, nearest": (sb.MassImputation(right, method="nearest"), main),
         "Imputation, PMM": (sb.MassImputation(right, method="pmm"), main),
         "Doubly robust": (sb.DoublyRobust(right), STATISTICS),
-        "Doubly robust, outcome wrong": (sb.DoublyRobust(wrong, selection=RIGHT), no_median),
-        "Doubly robust, selection wrong": (sb.DoublyRobust(right, selection=WRONG), no_median),
+        "Doubly robust, outcome wrong": (sb.DoublyRobust(wrong, selection=RIGHT), STATISTICS),
+        "Doubly robust, selection wrong": (sb.DoublyRobust(right, selection=WRONG), STATISTICS),
         "Doubly robust, both wrong": (sb.DoublyRobust(wrong), main),
         "Doubly robust, learners": (sb.DoublyRobust(right, **learners), ["mean", "share"]),
         "Blend, sound panel": (sb.BlendedMean(right), main),

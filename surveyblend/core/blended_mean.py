@@ -35,9 +35,7 @@ def direct_estimate(adjusted: Linearised, y: FloatArray, total: bool) -> Lineari
     deviations = None if sample.replicates is None else sample.deviations(tally, y)
     piece = Piece(sample, tally, np.zeros_like(loadings), deviations)
     value = np.where(sizes.rows[:, None] > 0, tally.value, np.nan)
-    return Linearised(
-        value, sizes, dispersion, adjusted.unit, np.minimum(sample.units[0], sizes.rows), (piece,)
-    )
+    return Linearised(value, sizes, dispersion, adjusted.unit, sizes.psus, (piece,))
 
 
 class Blend(NamedTuple):

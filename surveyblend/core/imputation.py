@@ -9,7 +9,7 @@ from surveyblend.core import linalg
 from surveyblend.core.crossfit import Learner
 from surveyblend.core.donors import local_residuals, nearest_donors
 from surveyblend.core.families import GAUSSIAN, Family
-from surveyblend.core.glm import SeparationError, fit_glm, weak_ridge
+from surveyblend.core.glm import SeparationError, check_rank, fit_glm, weak_ridge
 from surveyblend.core.matrix import Matrix, Part
 from surveyblend.core.points import Points
 from surveyblend.core.tabulation import Scores
@@ -106,6 +106,8 @@ class OutcomeModel:
         """
         donors = np.flatnonzero(~np.isnan(y))
         if family is None:
+            if len(donors) < len(y):  # a level in which nobody answers has no donors of its kind
+                check_rank(self.X, gram(self.X, 1.0 - np.isnan(y)))
             own, theirs = self._points()
         else:
             predicted = self.predict(y, family if np.ptp(y[donors]) else GAUSSIAN)

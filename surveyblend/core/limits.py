@@ -105,7 +105,7 @@ def wilson_limits(share: FloatArray, size: FloatArray, df: FloatArray, probabili
     size = np.where(size > 0, size, np.nan)
     reach = t * np.sqrt(share * (1 - share) / size + t**2 / (4 * size**2))
     limit = np.clip((share + t**2 / (2 * size) + reach) / (1 + t**2 / size), 0.0, 1.0)
-    return np.where(t < 0, np.minimum(limit, share), np.maximum(limit, share))
+    return np.asarray(np.where(t < 0, np.minimum(limit, share), np.maximum(limit, share)))
 
 
 def difference_limits(

@@ -90,10 +90,8 @@ def summing_to_one(fits: list[Linearised]) -> list[Linearised]:
 def _reference(samples: Samples, grouping: Grouping | None, scores: Sequence[Scores]) -> Sample:
     design = samples.reference
     assert design is not None
-    size, group = 1, np.zeros(len(design.weights), dtype=np.intp)
-    if grouping is not None:
-        assert grouping.reference is not None
-        size, group = grouping.size, grouping.reference
+    size, group = (grouping.size, grouping.reference) if grouping else (1, np.zeros(len(design.weights), int))
+    assert group is not None
     replicates = design.replicates.weights if design.replicates else None
     return Sample(design, design.weights, group, size, scores, (), replicates, fixed_size=samples.fixed_size)
 
@@ -127,8 +125,7 @@ class Weighted:
             pieces = Piece(own, tally, loadings), Piece(self.reference, None, loadings, deviations)
         unit = tally.sizes.weight if total else np.ones(own.n_groups)
         value = np.where(tally.sizes.rows[:, None] > 0, tally.value, np.nan)
-        psus = np.minimum(own.units[0], tally.sizes.rows)
-        return Linearised(value, tally.sizes, tally.dispersion, unit, psus, pieces)
+        return Linearised(value, tally.sizes, tally.dispersion, unit, tally.sizes.psus, pieces)
 
 
 @dataclass(eq=False)
@@ -163,7 +160,8 @@ class Modelled:
         else:
             value, pieces = self._predicted(y, self.model.predict(y, family), total, size, unit)
         value = np.where(((observed.sizes.rows > 0) & (size > 0))[:, None], value, np.nan)
-        psus = np.minimum(observed.sizes.rows, self.reference.units[0])
+        assert pieces[1].tally is not None
+        psus = np.minimum(observed.sizes.rows, pieces[1].tally.sizes.psus)
         return Linearised(value, observed.sizes, observed.dispersion, unit, psus, pieces)
 
     def _over_reference(self, values: FloatArray, total: bool) -> tuple[Tally, FloatArray | None]:

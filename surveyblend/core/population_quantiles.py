@@ -1,6 +1,7 @@
 """Quantiles, and Woodruff's intervals for them: limits for the distribution function, read backwards."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -30,8 +31,8 @@ def weighted_quantiles(method: Weighted, y: FloatArray, levels: FloatArray, requ
     order = order[np.argsort(y[order])]
     order = order[np.argsort(sample.group[order].astype(np.int16), kind="stable")]
     curves = []
-    for rows in np.split(order, np.searchsorted(sample.group[order], np.arange(1, sample.n_groups))):
-        values, shares = y[rows], np.cumsum(sample.weights[rows])
+    for members in np.split(order, np.searchsorted(sample.group[order], np.arange(1, sample.n_groups))):
+        values, shares = y[members], np.cumsum(sample.weights[members])
         last = np.flatnonzero(np.diff(values, append=np.inf))
         curves.append((values[last], np.maximum.accumulate(shares[last] / shares[-1:])))
 
@@ -41,7 +42,7 @@ def weighted_quantiles(method: Weighted, y: FloatArray, levels: FloatArray, requ
             if len(values):
                 place = np.searchsorted(shares, targets[:, group] - _ROUNDING)
                 found[:, group] = values[np.minimum(place, len(values) - 1)]
-        return np.where(np.isnan(targets), np.nan, found)
+        return np.where((targets > 0) & (targets < 1), found, np.nan)
 
     tables = []
     for level in levels:
@@ -49,8 +50,8 @@ def weighted_quantiles(method: Weighted, y: FloatArray, levels: FloatArray, requ
         value = invert(centre[None])[0]
         fit = method.linearise(Answers(np.where(np.isnan(y), 0, 1 + (y > value[sample.group, 0])), 2))
         spread = fit.spread(request.pairs)
-        shares = group_rows(fit, spread, request._replace(indicator=True))
-        rows = {name: column[:, :1] for name, column in shares.items()}
+        below = group_rows(fit, spread, request._replace(indicator=True))
+        rows = {name: column[:, :1] for name, column in below.items()}
         # The design effect is measured at the estimate, and applied at the level itself.
         size = limits.share_size(rows["estimate"], spread.variance[:, :1], fit.sizes.kish[:, None])
         t = special.stdtrit(spread.degrees()[:, :1], request.tails)
@@ -63,8 +64,12 @@ def weighted_quantiles(method: Weighted, y: FloatArray, levels: FloatArray, requ
     return side_by_side(tables)
 
 
+def _widest(rows: Rows, side: str) -> FloatArray:
+    return np.array([rows[name] for name in ("estimate", side, f"safe_{side}") if name in rows])
+
+
 def modelled_quantiles(
-    shares: Callable[[FloatArray], tuple[Rows, FloatArray | None]],
+    shares: Callable[[Any], tuple[Rows, FloatArray | None]],
     answers: FloatArray,
     levels: FloatArray,
     request: Request,
@@ -79,7 +84,16 @@ def modelled_quantiles(
     if not discrete:
         wanted = np.concatenate([np.linspace(0, 1, GRID + 1), _TAIL, 1 - _TAIL])
         grid = np.unique(np.quantile(answers, wanted, method="inverted_cdf"))
-    found = [shares(value) for value in grid]
+    # Only the stretch of the grid that brackets every subgroup's limits is modelled.
+    low, high = np.searchsorted(grid, np.quantile(answers, [levels.min(), levels.max()]))
+    found = [shares(value) for value in grid[low : high + 1]]
+    while low > 0 and (_widest(found[0][0], "upper") >= levels.min() - _ROUNDING).any():
+        low -= 1
+        found.insert(0, shares(grid[low]))
+    while high < len(grid) - 1 and (_widest(found[-1][0], "lower") < levels.max()).any():
+        high += 1
+        found.append(shares(grid[high]))
+    grid = grid[low : high + 1]
     curves = side_by_side([rows for rows, _ in found])
     groups = np.arange(len(curves["estimate"]))
 
@@ -89,7 +103,8 @@ def modelled_quantiles(
         before = np.maximum(place - 1, 0)
         back = limits.ratio(curve[groups, place] - level, curve[groups, place] - curve[groups, before])
         value = grid[place] - (0 if discrete else np.clip(back, 0, 1) * (grid[place] - grid[before]))
-        return np.where(np.isnan(curve).any(axis=1), np.nan, value)[:, None], place
+        unknown = np.isnan(curve).any(axis=1) | (curve[:, -1] < level - _ROUNDING)
+        return np.where(unknown, np.nan, value)[:, None], place
 
     tables = []
     for level in levels:

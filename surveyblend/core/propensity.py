@@ -94,7 +94,7 @@ def pseudo_likelihood(
             totals = own.weighted_sum(counts * mine.hazard / mine.chance)
         return totals - other.weighted_sum(mass * theirs.hazard), mass * theirs.hazard * theirs.growth
 
-    coef = link.start(X.shape[1], counts.sum() / mass.sum()) if start is None else start
+    coef = link.start(X.shape[1], float(counts.sum() / mass.sum())) if start is None else start
     coef = find_root(equations, other, mass * link.curve(other @ coef).hazard, coef)
 
     mine, theirs = link.curve(own @ coef), link.curve(other @ coef)

@@ -20,7 +20,7 @@ from surveyblend.core.errors import DataError
 from surveyblend.core.limits import Pairs, Spread, ratio
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.tabulation import Columns, Scores, Tabulator
-from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.types import BoolArray, FloatArray, IntArray
 from surveyblend.core.variance import SampleDesign
 
 MAX_ENTRIES = 10**8  # of the table of estimates by clusters
@@ -39,12 +39,13 @@ Outcome = Answers | FloatArray
 
 
 class Sizes(NamedTuple):
-    """For each subgroup, the rows with an answer and without, and the answers' weight and Kish size."""
+    """Each subgroup's rows with an answer and without, and the answers' weight, Kish size and PSUs."""
 
     rows: FloatArray
     missing: FloatArray
     weight: FloatArray
     kish: FloatArray
+    psus: FloatArray
 
 
 class Tally(NamedTuple):
@@ -130,9 +131,13 @@ class Sample:
         square = values * values
         return np.array([self.by_group(power) for power in (square, square * values, square * square)])
 
-    def _sizes(self, answered: FloatArray, missing: FloatArray) -> Sizes:
-        weight = answered[:, _WEIGHT]
-        return Sizes(answered[:, _COUNT], missing, weight, ratio(weight**2, answered[:, _SQUARE]))
+    def _sizes(self, answered: FloatArray, missing: FloatArray, outcome: Outcome) -> Sizes:
+        rows, weight = answered[:, _COUNT], answered[:, _WEIGHT]
+        psus = rows if self._psu is None else self._occupied[0]
+        if self._psu is not None and missing.any():
+            known = outcome.codes > 0 if isinstance(outcome, Answers) else ~np.isnan(outcome)
+            psus = self._distinct(self._psu, known & (self.weights != 0))
+        return Sizes(rows, missing, weight, ratio(weight**2, answered[:, _SQUARE]), psus)
 
     def tally(self, outcome: Outcome, total: bool = False, times: FloatArray | float = 1.0) -> Tally:
         """Estimate means or totals. The influence is multiplied by each subgroup's ``times``."""
@@ -140,7 +145,7 @@ class Sample:
             return self._tally_numbers(outcome, total, times)
         table = self._tabulate(outcome.codes, outcome.levels + 1)
         sums, answered = table[:, 1:], table[:, 1:].sum(axis=1)
-        sizes = self._sizes(answered, table[:, 0, _COUNT])
+        sizes = self._sizes(answered, table[:, 0, _COUNT], outcome)
         shares, squares = ratio(sums[..., _WEIGHT], sizes.weight[:, None]), sums[..., _SCALED]
         scale = times * (np.ones(self.n_groups) if total else ratio(1.0, sizes.weight))
         if not total:
@@ -152,12 +157,15 @@ class Sample:
 
     def _tally_numbers(self, y: FloatArray, total: bool, times: FloatArray | float) -> Tally:
         absent = np.flatnonzero(np.isnan(y))
-        answered, missing = self._everyone, np.zeros(self.n_groups)
+        answered = self._everyone
+        missing: FloatArray = np.zeros(self.n_groups)
         if len(absent):
             table = self._tabulate(np.isnan(y).view(np.int8), 2)
-            answered, missing, y = table[:, 0], table[:, 1, _COUNT], y.copy()
+            answered, missing = table[:, 0], table[:, 1, _COUNT]
+        sizes = self._sizes(answered, missing, y)
+        if len(absent):
+            y = y.copy()
             y[absent] = 0.0
-        sizes = self._sizes(answered, missing)
         totals = self.by_group(self.weights * y)
         mean = ratio(totals, sizes.weight)
         centred = y - (mean if self.n_groups == 1 else mean[self.group])
@@ -239,32 +247,40 @@ class Sample:
         return self.scores.gram(self._factor)
 
     @cached_property
-    def units(self) -> tuple[FloatArray, FloatArray]:
-        """The PSUs that each subgroup has rows in, and its degrees of freedom."""
-        design, weighted = self.design, self.weights != 0
+    def _psu(self) -> IntArray | None:
+        """Each row's PSU, where rows are not their own."""
+        design = self.design
+        if not design.replicates:
+            return None if design.psu is None else self._clusters[0]
+        # Rows of one PSU are cut by the same replicates, however their weights were rounded or raked.
+        live = np.flatnonzero(design.weights)
+        deepest = min(float((w[live] / design.weights[live]).min()) for w in design.replicates.weights)
+        cut, pattern = design.weights * (1 + deepest) / 2, np.zeros(len(design.weights))
+        for number, weights in enumerate(design.replicates.weights):
+            pattern += np.sin(1.0 + number**2) * (weights < cut)
+        return np.unique(pattern, return_inverse=True)[1]
 
-        def count(unit: IntArray) -> FloatArray:
-            size = int(unit.max()) + 1
-            key = (self.group * size + unit)[weighted]
-            found = np.flatnonzero(np.bincount(key)) if size * self.n_groups < 10**7 else np.unique(key)
-            return np.bincount(found // size, minlength=self.n_groups).astype(float)
+    def _distinct(self, unit: IntArray, rows: BoolArray) -> FloatArray:
+        """How many units the chosen rows of each subgroup lie in."""
+        size = int(unit.max()) + 1
+        key = (self.group * size + unit)[rows]
+        found = np.flatnonzero(np.bincount(key)) if size * self.n_groups < 10**7 else np.unique(key)
+        return np.bincount(found // size, minlength=self.n_groups).astype(float)
 
-        if design.replicates:
-            # Rows of one PSU are cut by the same replicates, however their weights were rounded or raked.
-            live = np.flatnonzero(design.weights)
-            deepest = min(float((w[live] / design.weights[live]).min()) for w in design.replicates.weights)
-            cut, pattern = design.weights * (1 + deepest) / 2, np.zeros(len(weighted))
-            for number, weights in enumerate(design.replicates.weights):
-                pattern += np.sin(1.0 + number**2) * (weights < cut)
-            psus = count(np.unique(pattern, return_inverse=True)[1])
-            return psus, np.clip(psus - 1, 1.0, design.df)
-        psus = self.by_group(weighted.astype(float)) if design.psu is None else count(self._clusters[0])
-        strata = 1.0 if len(design.strata.size) == 1 else count(design.stratum)
-        return psus, np.maximum(np.maximum(psus - strata, psus / 2), 1.0)
+    @cached_property
+    def _occupied(self) -> tuple[FloatArray, FloatArray | float]:
+        """The PSUs and the strata that each subgroup has rows in."""
+        live, single = self.weights != 0, len(self.design.strata.size) == 1
+        psus = self.by_group(live.astype(float)) if self._psu is None else self._distinct(self._psu, live)
+        return psus, 1.0 if single else self._distinct(self.design.stratum, live)
 
-    def _degrees(self, n_groups: int) -> FloatArray:
+    def _degrees(self, tally: Tally | None, n_groups: int) -> FloatArray:
         """The subgroups' degrees of freedom. An undivided sample lends all of its own to each."""
-        return np.broadcast_to(self.units[1][:, None], (n_groups, 1))
+        psus, strata = tally.sizes.psus if tally else self._occupied[0], self._occupied[1]
+        df = np.maximum(np.maximum(psus - strata, psus / 2), 1.0)
+        if self.design.replicates:
+            df = np.minimum(df, self.design.df)
+        return np.broadcast_to(df[:, None], (n_groups, 1))
 
     def spread(
         self,
@@ -285,7 +301,7 @@ class Sample:
                 f"{estimates:,} estimates of one outcome over {len(stratum):,} clusters pass the limit of "
                 f"{MAX_ENTRIES:,} entries. Use fewer subgroups or fewer differences."
             )
-        totals = np.zeros((*loadings.shape[:2], len(stratum)))
+        totals: FloatArray = np.zeros((*loadings.shape[:2], len(stratum)))
         if tally and len(stratum) == 1:
             totals = tally.table[..., _WEIGHT, None]
         elif tally:
@@ -316,7 +332,7 @@ class Sample:
         if not self._by_row:
             z = (totals - means[..., stratum])[:n_groups] * np.sqrt(factor[stratum])
             shape = np.array([(z * z).sum(axis=-1), (z * z * z).sum(axis=-1), ((z * z) ** 2).sum(axis=-1)])
-        return Spread.of(variance, self._degrees(n_groups), shape)
+        return Spread.of(variance, self._degrees(tally, n_groups), shape)
 
     def replicate_spread(self, deviations: FloatArray, tally: Tally | None, pairs: Pairs | None) -> Spread:
         """This sample's share of the variance, from the estimates of its replicates."""
@@ -324,11 +340,11 @@ class Sample:
         variance = with_differences(deviations, pairs) ** 2 @ self.design.replicates.scales
         if tally:
             variance[variance < 1e-14 * with_differences(tally.squares, pairs, 1)] = 0.0
-        return Spread.of(variance, self._degrees(len(deviations)), tally.shape if tally else None)
+        return Spread.of(variance, self._degrees(tally, len(deviations)), tally.shape if tally else None)
 
     def influence(self, tally: Tally | None, loadings: FloatArray | None) -> FloatArray:
         """Each row's influence on the estimates of its own subgroup: (rows, answers)."""
-        rows = np.zeros((len(self.weights), 1))
+        rows: FloatArray = np.zeros((len(self.weights), 1))
         if tally:
             outcome = tally.outcome
             if isinstance(outcome, Answers):

@@ -65,8 +65,9 @@ def group_rows(fit: Linearised, spread: Spread, request: Request) -> Rows:
     # One row still says something of a share. Several rows of one PSU may be no better than one.
     unbounded = lonely & ~(request.share & (sizes.rows == 1))
     lower, upper = np.where(unbounded[:, None], np.nan, limits_at(fit, spread, request, request.tails))
-    effective = ratio(fit.dispersion * fit.unit[:, None] ** 2, spread.variance)
-    effective = np.where((effective > 0) & ~lonely[:, None], effective, sizes.kish[:, None])
+    effective = ratio(fit.dispersion, spread.variance)
+    usable = (effective > 0) & ~lonely[:, None] & (not request.total)
+    effective = np.where(usable, effective, sizes.kish[:, None])
     across = np.ones(value.shape[1])
     return {
         "estimate": value,

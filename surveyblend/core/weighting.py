@@ -63,7 +63,7 @@ def predictor(X: Matrix, coef: FloatArray) -> FloatArray:
 def pseudo_inverse(matrix: FloatArray) -> FloatArray:
     """A generalised inverse of a positive semidefinite matrix."""
     white = whitener(matrix)
-    return white @ white.T
+    return np.asarray(white @ white.T)
 
 
 def unseen(X: Matrix, other: Matrix, weights: FloatArray) -> BoolArray:
@@ -143,4 +143,5 @@ def beyond_range(own: Scores, reference: Scores, coef: FloatArray) -> float:
 def implied_means(X: Matrix, codes: IntArray, levels: int, mean: FloatArray) -> FloatArray:
     """The shares of a factor's levels, which the columns of ``X`` span, given the means of those columns."""
     ones = np.ones(len(X))
-    return np.maximum(X.totals(codes, levels, ones) @ pseudo_inverse(gram(X, ones)) @ mean, 0.0)
+    shares = X.totals(codes, levels, ones) @ pseudo_inverse(gram(X, ones)) @ mean
+    return np.asarray(np.where(shares > 1e-12, shares, 0.0))

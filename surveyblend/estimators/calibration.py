@@ -135,7 +135,7 @@ class Calibration(WeightReports):
         except DataError:
             self._check_reach(compiled)
             raise
-        if negative := np.count_nonzero(weighting.weights < 0):
+        if negative := int(np.count_nonzero(weighting.weights < 0)):
             data.notes.append(f"Weights are negative in {counted(negative)}. Raking or bounds prevent that.")
         return compiled, weighting
 

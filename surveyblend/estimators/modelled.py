@@ -120,7 +120,7 @@ class ModelledEstimator(PopulationEstimator):
         grouping = Grouping(subgroups.size, subgroups.codes[is_own], subgroups.codes[~is_own])
         assert grouping.reference is not None
         for sample, codes in ((compiled.own, grouping.own), (compiled.reference, grouping.reference)):
-            found = np.flatnonzero(np.bincount(codes)) if subgroups.labels else []
+            found = np.flatnonzero(np.bincount(codes))
             lacking = [
                 n for n, levels in subgroups.labels.items() if all(levels[g] == NO_GROUP for g in found)
             ]

@@ -20,13 +20,14 @@ from surveyblend.estimators.base import Estimator, check_choice
 from surveyblend.estimators.population_samples import Compiled
 from surveyblend.results.estimate_table import Block, estimate_table
 from surveyblend.results.idata import Draws
-from surveyblend.results.tables import check_level, labels
+from surveyblend.results.tables import check_level, labels, table
 from surveyblend.spec.data import Data
 from surveyblend.spec.formula import Expression
 from surveyblend.spec.questions import Question, Subgroups, expressions, read_question, read_subgroups
 
 STATISTICS = ("mean", "share", "total", "count", "quantile")
 MAX_DIFFERENCES = 5000
+_NO_OUTCOMES = table(labels([], "outcome"), *np.empty((4, 0)))
 
 
 class Method(Protocol):
@@ -97,11 +98,12 @@ class PopulationEstimator(Estimator):
         return [read_question(data, outcome, rows, self._reading(outcome)) for outcome in self._outcomes]
 
     def _summarise(self, data: Data, level: float) -> pd.DataFrame:
+        if not self._outcomes:
+            return _NO_OUTCOMES.copy()
         names: list[str] = []
         blocks, events = [], []
-        method = self._method(data, self._everyone(), len(self._outcomes) > 3) if self._outcomes else None
+        method = self._method(data, self._everyone(), len(self._outcomes) > 3)
         for question in self._questions(data):
-            assert method is not None
             rows = method.rows(question, Request(False, bool(question.levels), level))
             shown = () if question.binary else question.levels
             blocks.append(Block(question.name, shown, rows))
@@ -112,12 +114,9 @@ class PopulationEstimator(Estimator):
                 data.notes.append(f"The event of {question.name!r} is {event!r}, against {other!r}.")
             if (missing := int(rows["missing"][0, 0])) > 0:
                 data.notes.append(f"{question.name!r} has no answer in {missing:,} of its rows.")
-        if not blocks:
-            columns = ["estimate", "sd", "lower", "upper", "n", "effective_n", "missing"]
-            return pd.DataFrame(index=labels([], "outcome"), columns=columns, dtype=float)
-        table = estimate_table(blocks, "answer", {}, None).set_axis(labels(names, "outcome"))
-        table = table if table["note"].any() else table.drop(columns="note")
-        return table.assign(event=events) if any(events) else table
+        found = estimate_table(blocks, "answer", {}, None).set_axis(labels(names, "outcome"))
+        found = found if (found["note"] != "").any() else found.drop(columns="note")
+        return found.assign(event=events) if any(events) else found
 
     def _summary(self, level: float) -> pd.DataFrame:
         return self._table.copy() if level == 0.95 else self._summarise(self._data(), level)
@@ -166,7 +165,8 @@ class PopulationEstimator(Estimator):
         -------
         DataFrame
             ``estimate``, ``sd``, ``lower`` and ``upper``; ``n``, the rows that answer; ``effective_n``, the
-            size of an equally precise simple random sample; ``missing``, the rows that do not answer; and
+            size of an equally precise simple random sample (for totals, Kish's); ``missing``, the rows that
+            do not answer; and
             ``note``, the reason for any figure that is absent. The index is the outcome, then the answer
             or quantile if any, then the subgroups.
         """
@@ -203,9 +203,10 @@ class PopulationEstimator(Estimator):
                 )
         if interval == "wald" and not numbers:
             raise ValueError("interval='wald' would be ignored: it applies to means and totals of numbers.")
-        table = estimate_table(blocks, "answer" if levels is None else "quantile", subgroups.labels, pairs)
-        table.attrs["notes"] = list(dict.fromkeys(data.notes))
-        return table
+        kind, partial = "answer" if levels is None else "quantile", total and isinstance(method, ByWeights)
+        found = estimate_table(blocks, kind, subgroups.labels, pairs, partial)
+        found.attrs["notes"] = list(dict.fromkeys(data.notes))
+        return found
 
     def _ranks(self, fits: Sequence[Linearised]) -> FloatArray:
         """Uniform draws, (draws, answers), that are correlated as the estimates are."""

@@ -43,7 +43,8 @@ def on_population_scale(data: Data, sample: Sample, size: float | None, least: i
         if len(sample.rows) < data.mask(sample.label).sum():
             lost = 1 - total / data.sample_design(sample.label).weights.sum()
             data.notes.append(f"The dropped rows of {sample.label!r} held {100 * lost:.2g}% of its weight.")
-        return sample, bool(total >= LEAST_MEAN_WEIGHT * rows and total > least)
+        from_fpc = data.design.fpc and not data.design.weights
+        return sample, bool((from_fpc or total >= LEAST_MEAN_WEIGHT * rows) and total > least)
     if size <= least:
         raise DataError(f"population_size={size:g} is too small for these samples.")
     replicates = design.replicates

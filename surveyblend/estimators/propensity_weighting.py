@@ -8,6 +8,7 @@ import pandas as pd
 from surveyblend.core.errors import DataError
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.tabulation import Scores
+from surveyblend.core.types import FloatArray
 from surveyblend.core.weighting import Weighting
 from surveyblend.estimators.base import RandomState
 from surveyblend.estimators.population_samples import Compiled, check_columns, on_its_own, with_reference
@@ -109,6 +110,7 @@ class PropensityWeighting(WeightReports):
         size, self._target_mean = targets.size, targets.mean
         if size is not None and size <= len(compiled.own.rows):
             raise DataError(f"The population, of {size:,.0f}, is no larger than {compiled.own.label!r}.")
+        shares: FloatArray
         if self.method == "calibrated":
             X, shares = Matrix.of(targets.mean[None], compiled.model.terms), np.ones(1)
         elif targets.rows is None:

@@ -50,7 +50,7 @@ class SurveyMean(PopulationEstimator):
                 "from estimate(by=...)."
             )
         model = compile_model(data, formula, samples=[label])
-        rows = np.count_nonzero(model.samples[label].design.weights)
+        rows = int(np.count_nonzero(model.samples[label].design.weights))
         if rows < 2:
             raise DataError(f"{label!r} has only one row with weight, which gives no standard error.")
         sample, sized = on_population_scale(data, model.samples[label], self.population_size, rows - 1)

@@ -80,10 +80,8 @@ def weights(model: WeightReports, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set(xlabel="Weight over the mean weight", ylabel="Rows")
-    ax.set_title(
-        f"{found['n']:,.0f} rows count as {found['effective_n']:,.0f}: design effect {found['design_effect']:.2f}",
-        fontsize="medium",
-    )
+    size, effective, effect = found[["n", "effective_n", "design_effect"]]
+    ax.set_title(f"{size:,.0f} rows count as {effective:,.0f}: design effect {effect:.2f}", fontsize="medium")
     return ax
 
 

@@ -10,16 +10,6 @@ from surveyblend.core.limits import Pairs
 from surveyblend.core.table_rows import Rows
 from surveyblend.core.types import IntArray
 
-NOTES = np.array(
-    [
-        "",
-        "no answers",
-        "no standard error: one row or one PSU",
-        "no sampling error: constant, or fixed by the weights",
-    ],
-    dtype=object,
-)
-
 
 class Block(NamedTuple):
     """One outcome's rows. ``answers`` label their columns, and are empty for a single unnamed one."""
@@ -36,9 +26,16 @@ def _level(labels: Sequence[Any], positions: IntArray) -> tuple[pd.Index, IntArr
 
 
 def estimate_table(
-    blocks: Sequence[Block], kind: str, subgroups: Mapping[str, Sequence[Any]], pairs: Pairs | None
+    blocks: Sequence[Block],
+    kind: str,
+    subgroups: Mapping[str, Sequence[Any]],
+    pairs: Pairs | None,
+    partial: bool = False,
 ) -> pd.DataFrame:
-    """A row for each outcome, answer (or quantile, as ``kind`` names them) and subgroup or difference."""
+    """A row for each outcome, answer (or quantile, as ``kind`` names them) and subgroup or difference.
+
+    ``partial`` says that these are totals over the rows that answer.
+    """
     columns = {
         name: np.concatenate([block.rows[name].T.ravel() for block in blocks]) for name in blocks[0].rows
     }
@@ -54,10 +51,17 @@ def estimate_table(
     names, (values, codes) = [name for name, _ in levels], zip(*(level for _, level in levels), strict=True)
     index = pd.MultiIndex(values, codes, names=names, verify_integrity=False)
 
-    empty, lonely = np.isnan(columns["estimate"]), columns.pop("psus") < 2
-    fixed = (columns["sd"] == 0) & (columns["estimate"] != 0) & (columns["estimate"] != 1)
     whole = {name: np.rint(columns[name]).astype(np.int64) for name in ("n", "missing")}
-    note = NOTES[np.select([empty, lonely, fixed], [1, 2, 3], 0)]
+    estimate = columns["estimate"]
+    reasons = {
+        "no answers": np.isnan(estimate),
+        "no standard error: one row or one PSU": columns.pop("psus") < 2,
+        "too few rows to bound this quantile": np.isnan(columns["lower"] + columns["upper"]),
+        "leaves out the rows with no answer": partial & (whole["missing"] > 0),
+        "no sampling error: constant, tied, or fixed by the weights": (columns["sd"] == 0)
+        & ~np.isin(estimate, (0, 1)),
+    }
+    note = np.array([*reasons, ""], dtype=object)[np.select(list(reasons.values()), range(len(reasons)), -1)]
     return pd.DataFrame(
         {**columns, **whole, "note": note}, index if len(names) > 1 else index.get_level_values(0)
     )

@@ -10,7 +10,7 @@ from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.points import combine_codes
 from surveyblend.core.stacked import Answers, Outcome
 from surveyblend.core.types import FloatArray, IntArray
-from surveyblend.spec.columns import Column, Factor, as_span, present, read_factor, spelling_key
+from surveyblend.spec.columns import Column, Factor, as_span, plain_level, present, read_factor, spelling_key
 from surveyblend.spec.data import Data
 from surveyblend.spec.evaluation import evaluate
 from surveyblend.spec.formula import Expression
@@ -85,7 +85,7 @@ def read_question(data: Data, expression: Expression, rows: IntArray, reading: s
     """
     name, column = expression.name, _column(data, expression, rows, reading == "levels")
     if not isinstance(column, Factor):
-        low, high = np.fmin.reduce(column), np.fmax.reduce(column)
+        low, high = float(np.fmin.reduce(column)), float(np.fmax.reduce(column))
         if np.isinf(low) or np.isinf(high):
             raise DataError(
                 f"{name!r} is infinite in {data.describe(rows[np.isinf(column)])}. "
@@ -94,11 +94,11 @@ def read_question(data: Data, expression: Expression, rows: IntArray, reading: s
         if np.isnan(low):
             raise _unanswered(data, name, rows)
         if reading in ("auto", "binary"):
-            low, high = (0, 1) if low >= 0 and high <= 1 and low == high else (low, high)
+            low, high = (0.0, 1.0) if low == high and low in (0, 1) else (low, high)
             if reading == "binary" or (low, high) in ((0, 1), (1, 2)):
                 codes = (column == low).view(np.int8) + 2 * (column == high).view(np.int8)
                 if low < high and ((codes > 0) == present(column)).all():
-                    return Question(name, Answers(codes, 2), read_factor(pd.Series([low, high])).levels, True)
+                    return Question(name, Answers(codes, 2), (plain_level(low), plain_level(high)), True)
             if reading == "binary":
                 raise _not_binary(name, np.unique(column[present(column)]).tolist())
         if reading != "levels":
@@ -106,7 +106,7 @@ def read_question(data: Data, expression: Expression, rows: IntArray, reading: s
         column = _numbered(column, low, high)
     elif reading == "numbers":
         raise DataError(f"{name!r} holds the categories {listed(column.levels)}, where numbers are needed.")
-    declared, column = column, _answered(column)
+    declared, column = column, column.used()
     if not column.levels:
         raise _unanswered(data, name, rows)
     if len(column.levels) > MAX_ANSWERS:
@@ -125,16 +125,11 @@ def read_question(data: Data, expression: Expression, rows: IntArray, reading: s
 
 def _numbered(numbers: FloatArray, low: float, high: float) -> Factor:
     """Numbers as levels. Small whole numbers are their own codes."""
-    if float(high) - float(low) < 100:
+    if high - low < 100:
         shifted = np.fmax(numbers.astype(float) - low, -1)
-        if ((codes := shifted.astype(np.int8)) == shifted).all() and float(low).is_integer():
+        if ((codes := shifted.astype(np.int8)) == shifted).all() and low.is_integer():
             return Factor(codes, tuple(range(int(low), int(high) + 1)))
     return read_factor(pd.Series(numbers))
-
-
-def _answered(factor: Factor) -> Factor:
-    """Only the levels that occur. The first rows usually show that all of them do."""
-    return factor if factor.counts(slice(2000)).all() else factor.used()
 
 
 def _unanswered(data: Data, name: str, rows: IntArray) -> DataError:
@@ -172,7 +167,7 @@ def read_subgroups(data: Data, by: Sequence[Expression], rows: IntArray, limit: 
     for expression in by:
         column = _column(data, expression, rows, as_labels=True)
         factor = column if isinstance(column, Factor) else read_factor(pd.Series(column))
-        codes = factor.codes.astype(np.intp)
+        codes: IntArray = factor.codes.astype(np.intp)
         if not (known := codes >= 0).any():
             raise DataError(f"{expression.name!r} has no values in the {data.describe(rows)} that need it.")
         codes[~known] = len(factor.levels)

@@ -133,6 +133,23 @@ def test_a_subgroup_inside_one_psu_has_an_estimate_and_a_reason(replicated):
     assert table.xs("rest", level="town").notna().all(axis=None)
 
 
+def test_answers_from_one_psu_have_no_interval():
+    frame = REFERENCE.assign(asked=REFERENCE["y"].where(REFERENCE["psu"] == 3))
+    model = sb.SurveyMean("asked ~ 1", design=DESIGN).fit(frame)
+    assert model.summary()[["sd", "lower"]].isna().all(axis=None)
+    assert "no answer" in model.estimate("y", statistic="total")["note"].item()
+
+
+@pytest.mark.parametrize("lonely", ["adjust", "average", "remove"])
+@pytest.mark.parametrize("psu", ["psu", None])
+def test_lonely_strata_are_treated_as_in_a_regression(lonely, psu):
+    frame = REFERENCE.assign(stratum=REFERENCE["stratum"].mask(REFERENCE.index == 0, 9))
+    design = sb.Design(weights="weight", strata="stratum", psu=psu, lonely_psu=lonely)
+    means = sb.SurveyMean("y ~ 1", design=design).fit(frame).estimate(by="region")
+    regression = sb.SurveyRegression("y ~ 0 + region", design=design).fit(frame).summary()
+    assert_allclose(means[["estimate", "sd"]], regression[["estimate", "sd"]])
+
+
 def test_sdr_replicates_deviate_from_the_full_estimate():
     frame = pd.DataFrame({"y": [0.0, 10.0], "w": [5.0, 5.0]})
     replicates = {f"r{k}": [4.0, 6.0] if k < 60 else [6.0, 4.0] for k in range(80)}
@@ -158,6 +175,13 @@ def test_skewed_means_cover_better_than_wald_intervals():
     tables = [model.estimate("y", by="g", interval=kind) for kind in ("adjusted", "wald")]
     adjusted, wald = (((t["lower"] < np.exp(0.5)) & (t["upper"] > np.exp(0.5))).mean() for t in tables)
     assert wald < 0.93 < adjusted < 0.97
+
+
+def test_a_quantile_beyond_the_rows_has_no_upper_limit():
+    row = plain(y=np.arange(11.0)).estimate("y", statistic="quantile", quantiles=0.95).iloc[0]
+    assert row["lower"] < row["estimate"] == 10
+    assert np.isnan(row["upper"])
+    assert "too few" in row["note"]
 
 
 def test_quantiles_are_the_weighted_inverse_distribution():

@@ -133,6 +133,14 @@ def test_refusals(model, message):
         model.fit(DATA.assign(panel_only=DATA["y"].where(DATA["source"] == "panel")))
 
 
+@pytest.mark.parametrize("method", ["glm", "nearest", "pmm"])
+def test_answers_are_not_lent_to_a_level_that_was_not_asked(method):
+    with pytest.raises(sb.DataError, match=r"'y' cannot be modelled.*sex"):
+        sb.MassImputation("y ~ x + sex", method=method).fit(
+            DATA.assign(y=DATA["y"].where(DATA["sex"] == "f"))
+        )
+
+
 def test_subgroups_must_be_known_in_both_samples():
     data = sb.stack(probability=REFERENCE.drop(columns="party"), panel=PANEL)
     with pytest.raises(sb.DataError, match="'probability' has no values of 'party'"):
