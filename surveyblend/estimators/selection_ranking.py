@@ -155,6 +155,6 @@ def _cautions(table: pd.DataFrame) -> list[str]:
         notes.append(f"DIC cannot separate {listed(close, 9)}: they are within {CLOSE:g} of the best.")
     if not table["converged"].all():
         notes.append(f"The sampler did not converge for {listed(table.index[~table['converged']], 9)}.")
-    if "pareto_k" in table and (unstable := table["pareto_k"] > 0.7).any():
-        notes.append(f"LOO is unreliable for {listed(table.index[unstable], 9)}: a Pareto k exceeds 0.7.")
+    if "pareto_k" in table and (unstable := ~(table["pareto_k"] <= 0.7)).any():
+        notes.append(f"LOO is unreliable for {listed(table.index[unstable], 9)}: see pareto_k.")
     return [*notes, "The ranking assumes a normal parent. A skewed one can pass for selection."]

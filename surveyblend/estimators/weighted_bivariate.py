@@ -27,6 +27,7 @@ from surveyblend.results.loo import pointwise_loo
 from surveyblend.results.tables import draws_table, labels
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
+from surveyblend.spec.messages import listed
 from surveyblend.spec.selection import Favours, prior_names, read_pair, read_priors, read_selection
 
 SIMULATIONS, MAX_SIMULATIONS, MAX_DRAWS = 40_000, 5_000_000, 200_000
@@ -152,6 +153,10 @@ class WeightedBivariate(Estimator):
         if problem:
             data.notes.append(problem)
             warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+        if overruled := listed(priors.overruled(self._pooled)):
+            data.notes.append(
+                f"The data conflict with the prior of {overruled}. Check its units and the model."
+            )
 
         if isinstance(selection, Family):
             self._own = [self._names[axis] for axis in selection.axes]
@@ -260,7 +265,7 @@ class WeightedBivariate(Estimator):
         with np.errstate(all="ignore"):  # the mean of the draws can be a parameter set with no likelihood
             at_mean = float(self._likelihood(self._pooled.mean(axis=0, keepdims=True))[0])
         scores["dic_at_mean"] = assessment.dic(fitted, at_mean)[0]
-        pointwise = np.zeros(0)
+        pointwise: FloatArray = np.zeros(0)
         if loo:
             if len(fitted) < 100:
                 raise ValueError("LOO needs at least 100 draws in all.")
@@ -381,8 +386,7 @@ class WeightedBivariate(Estimator):
             new = draw_values(self._rng("predictive"), self._selection, self._pooled, len(values))
             return {name: new[..., k].reshape(shape) for k, name in enumerate(self._names)}
 
-        with np.errstate(over="ignore"):
-            prior = Priors(self.priors_).draw(self._rng("prior"), len(self._pooled))
+        prior = Priors(self.priors_).draw(self._rng("prior"), len(self._pooled))
         return Draws(
             named(self._params),
             {"mu": ["trait"], "sigma": ["trait"], "gamma": ["selector"]},

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from surveyblend.core.bivariate.priors import Priors
 from surveyblend.core.types import FloatArray
 from surveyblend.estimators.weighted_bivariate import WeightedBivariate
-from surveyblend.plots.style import COLOURS, axes, literal
+from surveyblend.plots.style import COLOURS, axes, literal, series_style
 from surveyblend.spec.messages import suggestion
 
 MOST_POINTS = 3000
@@ -51,9 +51,13 @@ def selected_density(model: WeightedBivariate, *, ax: Axes | None = None) -> Axe
     shown = model.data_.sample(min(rows, MOST_POINTS), random_state=0)
     label = "Sample" if rows == len(shown) else f"{len(shown):,} of {rows:,} rows"
     handles: list[Any] = [
-        ax.scatter(*shown.to_numpy().T, s=7, color="0.55", alpha=0.6, linewidths=0, label=label)
+        ax.scatter(
+            shown.iloc[:, 0], shown.iloc[:, 1], s=7, color="0.55", alpha=0.6, linewidths=0, label=label
+        )
     ]
-    for name, colour, line in (("parent", COLOURS[1], "--"), ("selected", COLOURS[0], "-")):
+    for position, name in enumerate(("selected", "parent")):
+        style = series_style(position)
+        colour, line = style["color"], style["linestyle"]
         density = surfaces[name].to_numpy()
         heights = np.sort(density)[::-1]
         levels = np.unique(heights[np.searchsorted(np.cumsum(heights) / heights.sum(), _MASSES)])

@@ -51,9 +51,10 @@ def read_pair(data: Data, text: str) -> tuple[tuple[str, str], FloatArray]:
                 f"{name!r} takes only {distinct} values. Such coarseness can pass for selection."
             )
         if (far := np.abs(column - column.mean()) > 7 * column.std()).any():
+            shown = (float(f"{value:.6g}") for value in np.unique(column[far]))
             data.notes.append(
                 f"{name!r} is over 7 standard deviations from its mean in {data.describe(rows[far])} "
-                f"({listed(np.unique(column[far]).tolist())}). Outliers can pass for selection."
+                f"({listed(shown)}). Outliers can pass for selection."
             )
     if abs(np.corrcoef(values.T)[0, 1]) > 0.9995:
         raise DataError(f"{x.name!r} and {y.name!r} are collinear, so their effects cannot be told apart.")

@@ -200,6 +200,12 @@ def test_formula_needs_two_variables_and_no_covariates(data, formula):
         sb.WeightedBivariate(formula).fit(data.assign(z=data.index))
 
 
+def test_a_prior_in_other_units_is_pointed_out(data, model):
+    wrong = fit(data, favours=(None, None), priors={"var_x": stats.lognorm(0.1, scale=58)})
+    assert "conflict with the prior of 'var_x'" in wrong.notes_[-1]
+    assert not model.notes_
+
+
 def test_a_stray_code_is_pointed_out(data):
     model = fit(data.assign(y=data["y"].mask(data.index == 3, 999)), favours=(None, None))
     assert any("999" in note for note in model.notes_)

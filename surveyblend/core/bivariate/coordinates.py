@@ -36,7 +36,7 @@ def matching_offsets(selection: Selection, gamma: FloatArray, correlation: float
         change = np.arctanh(selected[:, 4]) - np.arctanh(before[:, 4])
         slope = np.clip((change * step + 1e-12) / (step**2 + 1e-12), 0.5, 3)
     offsets = [-selected[:, :2] / selected[:, 2:4], -np.log(selected[:, 2:4]), z - target]
-    return np.nan_to_num(np.column_stack(offsets), posinf=0, neginf=0)
+    return np.asarray(np.nan_to_num(np.column_stack(offsets), posinf=0, neginf=0))
 
 
 @dataclass(frozen=True)

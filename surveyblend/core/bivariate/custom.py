@@ -126,8 +126,8 @@ class Custom:
         tried, batch = 0, max(2 * size, 200)
         while len(waiting):
             block = params[waiting]
-            zx, zy = rng.standard_normal((2, batch, len(block)))
-            zy = parent.correlate(block[:, 4], zx, zy)
+            zx, noise = rng.standard_normal((2, batch, len(block)))
+            zy = parent.correlate(block[:, 4], zx, noise)
             chance = self._call(block, block[:, 0] + block[:, 2] * zx, block[:, 1] + block[:, 3] * zy)
             kept = rng.random(chance.shape) < chance
             place = found[waiting] + np.cumsum(kept, axis=0) - 1

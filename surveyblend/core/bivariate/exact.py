@@ -129,7 +129,7 @@ def _run(
         # Uneven importance weights reveal a region that the proposal neglects before the chains do.
         ess = float(np.min([effective_size(batch.log_ratio), *map(bulk_ess, columns)]))
         worst = float(np.max([r_hat(column) for column in columns]))
-        agree = worst <= 1 + max(0.01, 40 / kept.size)
+        agree = worst <= 1 + min(max(0.01, 40 / kept.size), 0.05)
         if finished := draws < 4 or (agree and ess >= 0.4 * kept.size):
             break
     fit = ExactFit(
@@ -161,10 +161,8 @@ def sample(
             fit, batch, finished = _run(rng, posterior, proposal, chains, draws)
             accurate = fit.likelihood_error < 5 * TOLERANCE
             if not accurate:
-                before, posterior = (
-                    posterior,
-                    posterior.refined(rng.choice(np.vstack(fit.params), 4 * _CHECKS)),
-                )
+                checked = rng.choice(fit.params.reshape(chains * draws, -1), 4 * _CHECKS)
+                before, posterior = posterior, posterior.refined(checked)
                 accurate = posterior is before
             if finished and accurate:
                 break

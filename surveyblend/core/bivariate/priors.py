@@ -59,9 +59,15 @@ class Priors:
     def quantiles(self, levels: FloatArray) -> FloatArray:
         """Quantiles at levels that broadcast to the shape (set, parameter)."""
         columns = np.broadcast_to(levels, (len(levels), len(self._ordered))).T
-        params = np.column_stack([quantile(*pair) for pair in zip(self._ordered, columns, strict=True)])
+        with np.errstate(divide="ignore", over="ignore"):  # a very diffuse prior has infinite quantiles
+            params = np.column_stack([quantile(*pair) for pair in zip(self._ordered, columns, strict=True)])
         params[:, 2:4] **= 0.5
         return params
+
+    def overruled(self, params: FloatArray) -> list[str]:
+        """The parameters whose posterior median lies in the outermost ten-thousandth of their prior."""
+        (low, high), middle = self.quantiles(np.array([[5e-5], [1 - 5e-5]])), np.median(params, axis=0)
+        return [name for k, name in enumerate(self.distributions) if not low[k] <= middle[k] <= high[k]]
 
     def free(self, values: FloatArray, first: int) -> FloatArray:
         """Map the parameters from column ``first`` on to the real line."""
