@@ -70,7 +70,7 @@ def compare_numbers(
     variances = [np.cov(values - grid[0], aweights=w, bias=True) for values, w in samples]
     with np.errstate(divide="ignore", invalid="ignore"):
         return compare_codes(codes[: len(first)], codes[len(first) :], weights)._replace(
-            ks=np.abs(below[0] - below[1]).max(),
+            ks=float(np.abs(below[0] - below[1]).max()),
             mean_difference=(means[1] - means[0]) / np.sqrt(np.mean(variances)),
             sd_ratio=np.sqrt(variances[1] / variances[0]),
         )

@@ -55,7 +55,7 @@ def _serve(pairs: Pairs, demand: IntArray, supply: IntArray, diameter: float) ->
     costs = 1 + np.append(pairs.distance / unit, np.full(len(own), diameter / unit + 1))
     cost = sparse.csr_array((costs, (np.append(row, own), np.append(column, len(giving) + own))))
     served = _transport(cost, demand[seeking], np.append(supply[giving], demand[seeking]))
-    return np.append(giving, np.full(len(own), -1))[served]
+    return np.asarray(np.append(giving, np.full(len(own), -1))[served])
 
 
 def _too_large(what: str) -> DataError:
@@ -112,7 +112,7 @@ def _assign_class(recipients: Points, donors: Points, max_uses: int) -> IntArray
     # The donors on a point take turns.
     queue, turn = np.argsort(point, kind="stable"), np.empty_like(point)
     turn[queue] = np.arange(len(queue)) - np.searchsorted(point[queue], point[queue])
-    return giving.order[giving.starts[point] + turn % giving.counts[point]]
+    return np.asarray(giving.order[giving.starts[point] + turn % giving.counts[point]])
 
 
 def assign(

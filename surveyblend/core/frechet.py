@@ -72,7 +72,8 @@ def rank_variables(
     """
     order = np.lexsort([weights, combine_codes([y + 1, z + 1, *columns])])
     columns, y, z, weights = [column[order] for column in columns], y[order], z[order], weights[order]
-    cell, waiting, steps = np.zeros(len(y), dtype=np.intp), list(range(len(columns))), []
+    cell: IntArray = np.zeros(len(y), dtype=np.intp)
+    waiting, steps = list(range(len(columns))), []
     while waiting:
         group = combine_codes([cell, (y >= 0) + 2 * (z >= 0)])
         places, shuffles = np.argsort(group, kind="stable"), np.empty((SHUFFLES, len(y)), dtype=np.intp)

@@ -1,5 +1,6 @@
 """The means of a fused file, with variances that allow for the imputation."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class Files(NamedTuple):
     weights: FloatArray
 
     @classmethod
-    def of(cls, positions: list[IntArray], designs: list[SampleDesign]) -> "Files":
+    def of(cls, positions: Sequence[IntArray], designs: list[SampleDesign]) -> "Files":
         weights = np.empty(sum(map(len, positions)))
         for at, design in zip(positions, designs, strict=True):
             weights[at] = design.weights * (kish_size(design.weights) / design.weights.sum())

@@ -16,6 +16,7 @@ from surveyblend.core.sampler import Student
 from surveyblend.core.types import FloatArray
 
 CHUNK_ENTRIES = 2**20
+HEAVY_TAILS = 2.5  # standard errors of excess kurtosis beyond which residuals are not taken as normal
 
 
 class Summary(NamedTuple):
@@ -26,6 +27,7 @@ class Summary(NamedTuple):
     x_mean: FloatArray
     x_covariance: FloatArray  # the divisor is x_size
     x_size: float
+    fourth: FloatArray  # each outcome's sum of residuals to the fourth power
 
     @classmethod
     def of(cls, X: Matrix, outcomes: FloatArray, counts: FloatArray, coef: FloatArray) -> "Summary":
@@ -33,13 +35,14 @@ class Summary(NamedTuple):
         seen = ~np.isnan(outcomes)
         mean, covariance = X.moments(counts)
         centre, pattern = np.append(0.0, mean[1:]), seen @ np.array([1, 2])
-        grams = np.zeros((3, len(mean) + 2, len(mean) + 2))
+        grams, fourth = np.zeros((3, len(mean) + 2, len(mean) + 2)), np.zeros(2)
         for code, gram in enumerate(grams, start=1):
             rows = np.flatnonzero(pattern == code)
             for span, block in X.take(rows).blocks():
                 residuals = np.nan_to_num(outcomes[rows[span]] - block @ coef)
                 gram += block_gram(np.column_stack([block - centre, residuals]), counts[rows[span]])
-        return cls(coef, grams, mean[1:], covariance[1:, 1:], float(counts.sum()))
+                fourth += counts[rows[span]] @ np.square(residuals**2)
+        return cls(coef, grams, mean[1:], covariance[1:, 1:], float(counts.sum()), fourth)
 
     @property
     def linked(self) -> bool:
@@ -53,6 +56,13 @@ class Summary(NamedTuple):
     @property
     def rss(self) -> FloatArray:
         return np.diagonal(self.grams.sum(axis=0))[-2:]
+
+    @property
+    def tail_factor(self) -> FloatArray:
+        """How many times less certain each residual sd is than under normal errors, or 1 for normal tails."""
+        size = self.df + len(self.coef)
+        kurtosis = size * self.fourth / self.rss**2
+        return np.sqrt(np.where(kurtosis - 3 > HEAVY_TAILS * np.sqrt(24 / size), (kurtosis - 1) / 2, 1.0))
 
     @property
     def joint_correlation(self) -> float:
@@ -74,7 +84,7 @@ class Summary(NamedTuple):
             variances.append(
                 weights @ (values - np.average(values, weights=weights)) ** 2 / (weights.sum() - 1)
             )
-        return np.sqrt(variances)
+        return np.asarray(np.sqrt(variances))
 
     def uncentre(self, shifts: FloatArray) -> FloatArray:
         """Coefficients on X itself, from their departures from least squares on centred X."""
@@ -111,6 +121,8 @@ class PartialPrior(NamedTuple):
 
     def from_line(self, position: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The r that a real number stands for, and the log prior density of that number."""
+        if self.fixed:
+            return np.full(len(position), self.lower), np.zeros(len(position))
         r = self.lower + (self.upper - self.lower) * special.expit(position)
         density = special.log_expit(position) + special.log_expit(-position)
         return r, density if self.distribution is None else density + self.distribution.logpdf(r)
@@ -152,9 +164,7 @@ class _Linked:
     def evaluate(self, points: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The log density, r, and the Cholesky factor of the quadratic form."""
         log_sd = np.clip(points[:, :2], -8, 8)
-        r, density = np.full(len(points), self.prior.lower), np.zeros(len(points))
-        if not self.prior.fixed:
-            r, density = self.prior.from_line(points[:, 2])
+        r, density = self.prior.from_line(points[:, -1])
         y, z = np.exp(-log_sd).T
         rest = np.maximum(1 - r**2, 1e-9)
         weights = np.column_stack([y * y, z * z, y * y / rest, z * z / rest, -2 * r * y * z / rest])

@@ -106,9 +106,15 @@ def sample_posterior(
     draws: int,
     units: FloatArray | None = None,
 ) -> Posterior:
-    """Draws of shape (chain, draw, ...). ``units``, the sds of x, y and z, select the shrinkage prior."""
+    """Draws of shape (chain, draw, ...). ``units``, the sds of x, y and z, select the shrinkage prior.
+
+    Under the default prior, draws of a residual sd are spread out to the variance that heavy tails give it.
+    """
     steps = draws + WARMUP
     fits, log_ratio = propose_regressions(rng, data, prior, chains * steps)
+    if units is None:
+        centre = np.sqrt(data.rss / data.df)
+        fits = fits._replace(residual_sd=centre * (fits.residual_sd / centre) ** data.tail_factor)
     proposals = _with_moments(rng, data, fits)
     if units is not None:
         log_ratio = log_ratio + _shrinkage_ratio(proposals, units)

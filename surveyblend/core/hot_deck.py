@@ -8,7 +8,7 @@ import numpy as np
 from surveyblend.core.agreement import percentiles
 from surveyblend.core.assignment import assign
 from surveyblend.core.donors import Neighbours, nearest_donors
-from surveyblend.core.points import ROUNDING, Points
+from surveyblend.core.points import Points
 from surveyblend.core.types import FloatArray, IntArray
 
 
@@ -39,10 +39,12 @@ class Matches(NamedTuple):
 
     def reuse(self, recipients: FloatArray, donors: FloatArray) -> FloatArray:
         """The square of each donor's total weight, less the squares of the weights that make it up."""
-        if self.shared is None:
-            carried, squares = (np.bincount(self.donor, recipients**k, len(donors)) for k in (1, 2))
-        else:
-            carried, squares = (self.shared.usage(recipients**k, k) for k in (1, 2))
+        carried, squares = (
+            self.shared.usage(recipients**k, k)
+            if self.shared
+            else np.bincount(self.donor, recipients**k, len(donors))
+            for k in (1, 2)
+        )
         return np.asarray(carried * (2 * donors + carried) - squares)
 
 
@@ -57,8 +59,8 @@ class Rule(NamedTuple):
     def alike(self, first: Side, second: Side) -> bool:
         """Whether two sets of recipients pose the same problem, row for row."""
         a, b = first.points, second.points
-        same = np.array_equal(a.classes, b.classes) and np.array_equal(a.factors, b.factors)
-        same = same and np.allclose(a.numeric, b.numeric, rtol=ROUNDING, atol=0)
+        same = np.array_equal(a.classes, b.classes)
+        same = same and bool((a.paired(b) <= a.tolerance()).all())
         return same and (not self.rank or np.allclose(first.weights, second.weights))
 
     def match(self, rng: np.random.Generator, recipients: Side, donors: Side) -> Matches:

@@ -1,5 +1,6 @@
 """Rows as points in a space of numbers and categories, and the distance between them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class Points:
         return len(self.numeric)
 
     def take(self, rows: IntArray) -> "Points":
-        numeric, factors = (np.take(block, rows, axis=0) for block in (self.numeric, self.factors))
+        numeric, factors = np.take(self.numeric, rows, axis=0), np.take(self.factors, rows, axis=0)
         return Points(numeric, factors, self.classes[rows], self.power)
 
     def tolerance(self) -> FloatArray:
@@ -91,7 +92,7 @@ class Points:
         return Cells(self.take(order[starts]), of_row, order, starts, np.diff(starts, append=len(self)))
 
 
-def combine_codes(columns: list[IntArray]) -> IntArray:
+def combine_codes(columns: Sequence[IntArray]) -> IntArray:
     """One code from 0 upwards, without gaps, for each combination of non-negative codes that occurs."""
     combined, size = np.zeros(len(columns[0]), dtype=np.intp), 1
     for column in columns:

@@ -62,9 +62,9 @@ class BayesianMatching(Matcher):
     formula : str
         ``"y + z ~ x1 + x2"``: two numeric columns, and the common variables.
     prior : {"noninformative", "shrinkage"}
-        The default is flat in the coefficients and the log residual standard deviations. ``"shrinkage"`` is
-        Bae and Kim's, for one numeric common variable: 1 / (1 + σ²)² for each standardised variance, and
-        uniform correlations.
+        The default is flat in the coefficients and the log residual standard deviations, whose posterior it
+        widens if the residuals have heavy tails. ``"shrinkage"`` is Bae and Kim's, for one numeric common
+        variable: 1 / (1 + σ²)² for each standardised variance, and uniform correlations.
     partial_correlation : "uniform", float or frozen SciPy distribution
         The prior of the partial correlation. 0 is conditional independence.
     design : Design, optional
@@ -143,6 +143,13 @@ class BayesianMatching(Matcher):
                 raise DataError(
                     f"The common variables determine {name!r} exactly. Compute it from them instead."
                 )
+        for name, factor in zip(self._outcomes, summary.tail_factor, strict=True):
+            if factor > 1:
+                effect = "is too narrow" if self.prior == "shrinkage" else f"was widened {factor:.1f} times"
+                notes.append(
+                    f"{name!r} has heavy tails, so its residual sd's posterior {effect}. "
+                    "Consider its logarithm, or impute(method='pmm')."
+                )
         if not summary.linked:
             notes.append(f"No row has both {y!r} and {z!r}: their partial correlation comes from the prior.")
             return
@@ -205,13 +212,13 @@ class BayesianMatching(Matcher):
             "beta": draws.coef,
             "residual_sd": draws.residual_sd,
         }
-        dims = {"mu": ["variable"], "sigma": ["variable"], "common_correlation": ["common", "outcome"]}
+        dims = {"mu": ["column"], "sigma": ["column"], "common_correlation": ["common", "outcome"]}
         dims |= {"beta": ["term", "outcome"], "residual_sd": ["outcome"]}
         coords = {
             "term": terms,
             "outcome": outcomes,
             "common": terms[1:],
-            "variable": (*terms[1:], *outcomes),
+            "column": (*terms[1:], *outcomes),
         }
         rows = np.flatnonzero(~np.isnan(self._observed).all(axis=1))
         X, observed = self._X.take(rows), self._observed[rows]

@@ -63,7 +63,9 @@ class Space:
         return Points(numeric, factors, self._class_codes(data, rows, learn), power)
 
     def _columns(self, data: Data, rows: IntArray, learn: bool) -> tuple[dict[str, Any], list[IntArray]]:
-        numbers, codes, span = {}, [], as_span(rows)
+        numbers: dict[str, Any] = {}
+        codes: list[IntArray] = []
+        span = as_span(rows)
         for expression in self.formula.covariates:
             name, value = expression.name, evaluate(data, expression, rows, self._state, learn)
             if learn and value.factor:

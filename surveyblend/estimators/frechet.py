@@ -20,6 +20,7 @@ from surveyblend.spec.evaluation import evaluate
 from surveyblend.spec.formula import Expression
 
 MOST_LEVELS = 50
+FEW_ROWS = 20
 
 
 class _Tables(NamedTuple):
@@ -111,6 +112,9 @@ def frechet_bounds(formula: str, data: Any, *, design: Design | None = None, bin
         tables.notes.append(
             f"Cells that lack one outcome hold {given.unmatched:.1%} of the population, and widen the bounds."
         )
+    rows_per_cell = min(np.count_nonzero(codes >= 0) for codes in tables.yz[:2]) / (cell.max() + 1)
+    if rows_per_cell < FEW_ROWS:
+        tables.notes.append(f"With {rows_per_cell:.1f} rows to a cell, chance alone narrows the bounds.")
     bounds.attrs["notes"] = tables.notes
     return bounds
 

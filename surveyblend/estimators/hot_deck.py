@@ -20,7 +20,7 @@ from surveyblend.estimators.matching import Matcher, mean_draws, with_numbers
 from surveyblend.estimators.matching_files import files_with, numeric_outcomes, read_files
 from surveyblend.results.idata import Draws
 from surveyblend.results.tables import labels, t_table
-from surveyblend.spec.columns import Factor
+from surveyblend.spec.columns import MOST_CODES, Factor
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
 from surveyblend.spec.messages import counted, listed
@@ -47,8 +47,8 @@ class HotDeck(Matcher):
     Parameters
     ----------
     formula : str
-        ``"z1 + z2 ~ x1 + x2"``: the columns to fill, of any type, and the common variables. With
-        ``classes``, ``"z ~ 1"`` draws a donor at random within the class.
+        ``"z1 + z2 ~ x1 + x2"``: the columns to fill, of any type, and the common variables. ``C(z1)`` marks
+        numbers as categories. With ``classes``, ``"z ~ 1"`` draws a donor at random within the class.
     method : {"nearest", "random", "rank"}
         The nearest donor, one of the ``k`` nearest at random, or the one at the nearest percentile of a
         single numeric variable, which serves when the files measure it differently.
@@ -75,6 +75,8 @@ class HotDeck(Matcher):
         ``recipient`` and ``donor`` (positions in the fitted frame) and their ``distance``. Where ties are
         averaged it names one of them. Where gaps are filled from several files, ``outcomes`` says which.
     """
+
+    _left_sides = (None, "C(_0)", "factor(_0)")
 
     def __init__(
         self,
@@ -131,6 +133,9 @@ class HotDeck(Matcher):
             () if self.classes is None else [self.classes] if isinstance(self.classes, str) else self.classes
         )
         formula, self._usable, self._files = self._read(data, classes=tuple(given))
+        self._coded = {outcome.variables[0] for outcome in formula.outcomes if outcome.code}
+        for name in self._outcomes:
+            self._check_outcome(data, name)
         if not formula.variables and (self.k is not None or self.distance != "gower"):
             raise ValueError(f"{self.formula!r} has no variables, so k and distance would be ignored.")
         self._space = Space(formula, self.distance, tuple(given))
@@ -151,21 +156,28 @@ class HotDeck(Matcher):
             seeking = self._side.take(recipients)
             matches = self._match(rng, outcomes, donors, seeking, data, self._usable[recipients])
             self._decks.append(Deck(outcomes, donors, recipients, matches))
-        for name in self._outcomes:
-            column = data.column(name, as_labels=True)
-            if self._rule.average or not isinstance(column, Factor):
-                numeric_outcomes(data, (name,))
-            elif len(column.used().levels) > MOST_LEVELS:
-                data.notes.append(f"{name!r} has over {MOST_LEVELS} levels. The summary shows its mode.")
         data.notes.append("The files' outcomes are taken to be independent given the common variables.")
         self.matches_ = self._match_table()
+
+    def _check_outcome(self, data: Data, name: str) -> None:
+        if self._rule.average and name in self._coded:
+            raise FormulaError(f"ties='average' needs numbers, and C({name}) is categorical.")
+        column = data.factor(name) if name in self._coded else data.column(name, as_labels=True)
+        if self._rule.average or not isinstance(column, Factor):
+            numeric_outcomes(data, (name,))
+            return
+        levels = column.used().levels
+        if len(levels) > MOST_CODES and name not in self._coded and not isinstance(levels[0], pd.Timestamp):
+            data.column(name)  # refuses a measurement that was saved as text
+        if len(levels) > MOST_LEVELS:
+            data.notes.append(f"{name!r} has over {MOST_LEVELS} levels. The summary shows its mode.")
 
     def _groups(self, data: Data) -> list[tuple[str, ...]]:
         """Outcomes travel together if the same files have them, and some row has them all."""
         by_files: dict[tuple[bool, ...], list[str]] = {}
         for name in self._outcomes:
             by_files.setdefault(files_with(data, data.present(name)), []).append(name)
-        groups = []
+        groups: list[tuple[str, ...]] = []
         for names in by_files.values():
             groups += [tuple(names)] if data.present(*names).any() else [(name,) for name in names]
         return groups
@@ -214,8 +226,8 @@ class HotDeck(Matcher):
 
     def _recipients(self, data: Data) -> list[tuple[IntArray, Side]]:
         """For each deck, the rows of some data that it must fill."""
-        usable, found = data.present(*self._common), []
-        weights = np.ones(len(data))
+        usable, weights = data.present(*self._common), np.ones(len(data))
+        found: list[tuple[IntArray, Side]] = []
         if (
             self._rule.rank
             and data.design.weights in data.frame
@@ -303,7 +315,7 @@ class HotDeck(Matcher):
     def _as_numbers(self, data: Data, name: str) -> dict[str, FloatArray]:
         """An outcome as itself, or as its levels' indicators. Two numbers other than 0 and 1 are levels."""
         column = data.column(name, as_labels=True)
-        if not isinstance(column, Factor):
+        if not isinstance(column, Factor) and name not in self._coded:
             low, high = np.nanmin(column), np.nanmax(column)
             if (low, high) == (0, 1) or ((column > low) & (column < high)).any():
                 return {name: column[self._usable].astype(float)}

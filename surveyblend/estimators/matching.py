@@ -18,7 +18,7 @@ from surveyblend.core.fused_means import Files
 from surveyblend.core.glm import fit_glm
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.sampler import Student
-from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.types import BoolArray, FloatArray, IntArray
 from surveyblend.estimators.base import Estimator, check_choice
 from surveyblend.estimators.matching_diagnostics import compare_files, compare_rows, imputation_error
 from surveyblend.estimators.matching_files import numeric_outcomes, read_files, read_formula
@@ -28,7 +28,7 @@ from surveyblend.spec.columns import Factor, as_span
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
 from surveyblend.spec.encoder import Encoder, learn_encoder, refuse_levels
-from surveyblend.spec.formula import Formula
+from surveyblend.spec.formula import Formula, variables_of
 from surveyblend.spec.frames import as_frame
 from surveyblend.spec.messages import counted, listed
 
@@ -37,6 +37,8 @@ CURVE_POINTS = 200
 
 class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
     """A transformer over a stacked frame, which fills what is missing and keeps what was observed."""
+
+    _left_sides: tuple[str | None, ...] = (None,)  # the code that an outcome may have; None is a plain column
 
     @abstractmethod
     def _fill(self, data: Data) -> pd.DataFrame:
@@ -47,12 +49,12 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
     ) -> tuple[Formula, IntArray, Files]:
         formula = read_formula(data, self.formula, outcomes, classes)
         for outcome in formula.outcomes:
-            if outcome.code is not None:
+            if outcome.code not in self._left_sides:
                 raise FormulaError(
                     f"{outcome.name!r} is not a column, so it cannot be filled. Compute it first."
                 )
         self._frame, self._design = data.frame, data.design
-        self._outcomes = tuple(outcome.name for outcome in formula.outcomes)
+        self._outcomes = variables_of(formula.outcomes)
         self._common = tuple(dict.fromkeys([*formula.variables, *classes]))
         rows, files = read_files(data, self._common)
         if len(rows) < len(data):
@@ -68,10 +70,10 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
         design = self._design if self._design.source in frame else replace(self._design, source=Design.source)
         return Data(frame, design, label="new data")
 
-    def _gaps(self, data: Data, name: str) -> Any:
+    def _gaps(self, data: Data, name: str) -> BoolArray:
         return ~data.present(name) if name in data.frame else np.ones(len(data), dtype=bool)
 
-    def _warn_of_unfilled(self, data: Data) -> None:
+    def _warn_of_unfilled(self, data: Data, stacklevel: int = 3) -> None:
         stuck = ~data.present(*self._common)
         if (
             stuck.any()
@@ -81,7 +83,7 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
             warnings.warn(
                 f"Kept with unfilled gaps: {data.describe(np.flatnonzero(stuck))}, for want of {causes}. "
                 "Impute the common variables first, or match on fewer.",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
     def transform(self, X: Any) -> pd.DataFrame:
@@ -94,7 +96,7 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
             that lacks a common variable is kept unfilled, with a warning.
         """
         data = self._data(as_frame(X))
-        self._warn_of_unfilled(data)
+        self._warn_of_unfilled(data, stacklevel=4)  # scikit-learn wraps this method
         return self._fill(data)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
@@ -127,7 +129,7 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
         if len(filled) != len(data):
             raise DataError(f"fused has {counted(len(filled))}, but the fitted frame has {len(data):,}.")
         gaps = {name: self._gaps(data, name) for name in self._outcomes}
-        sides = {
+        sides: dict[str, tuple[IntArray, IntArray]] = {
             y: (np.flatnonzero(~gap), np.flatnonzero(gap & filled.present(y))) for y, gap in gaps.items()
         }
         return filled, sides, read_files(data)[1].weights

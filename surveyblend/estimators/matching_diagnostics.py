@@ -89,7 +89,7 @@ def imputation_error(data: Any, fused: Any, truth: Any, *, standardize: bool = F
     if len({len(frame) for frame in frames}) > 1:
         sizes = ", ".join(counted(len(frame)) for frame in frames)
         raise DataError(f"data, fused and truth must hold the same rows, but have {sizes}.")
-    records = {}
+    records: dict[str, tuple[float, float, int]] = {}
     for name in gappy.frame:
         if name not in filled.frame or name not in true.frame:
             continue

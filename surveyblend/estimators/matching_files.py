@@ -29,7 +29,7 @@ def read_formula(
     if formula.offsets:
         raise FormulaError(f"Matching would ignore the offset in {text!r}. Leave it out.")
     for outcome in formula.outcomes:
-        if outcome.name in classes:
+        if set(outcome.variables) & set(classes):
             raise FormulaError(f"{outcome.name!r} is both an outcome and a class.")
         if not data.present(*outcome.variables).any():
             raise DataError(f"No file has any value of {outcome.name!r}.")

@@ -60,12 +60,14 @@ def pool(
     level : float
         The probability of the intervals.
     df : float, optional
-        The degrees of freedom of the analysis of a complete file. By default its own, or else infinite.
+        The degrees of freedom of the analysis of a complete file, for Barnard and Rubin's adjustment. By
+        default the degrees of freedom are Rubin's, and no more than the analysis reports. The adjustment
+        leaves about two for an association that the files do not identify, however large they are.
 
     Returns
     -------
     DataFrame
-        ``estimate``, ``sd``, ``lower`` and ``upper``; Barnard and Rubin's ``df``; the fraction of
+        ``estimate``, ``sd``, ``lower`` and ``upper``; the degrees of freedom ``df``; the fraction of
         ``missing_information``; and the variances ``within`` and ``between`` files.
 
     Examples
@@ -99,5 +101,5 @@ def pool(
             f"{bad.any(axis=1).sum()} of {len(tables)} files. Check them for unfilled gaps and empty groups."
         )
     own = np.min([table["df"] for table in tables], axis=0) if "df" in tables[0] else np.inf
-    pooled = rubin(estimates, sd**2, own if df is None else df)._asdict()
+    pooled = rubin(estimates, sd**2, np.inf if df is None else df, own if df is None else np.inf)._asdict()
     return t_table(index, pooled.pop("estimate"), pooled.pop("sd"), level, pooled["df"], **pooled)

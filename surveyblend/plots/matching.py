@@ -96,13 +96,12 @@ def margins(model: Matcher, outcome: str | None = None, fused: Any = None, ax: A
     levels = isinstance(shares.index, pd.CategoricalIndex)
     ax = _rows(ax, list(map(str, shares.index)), shares.index.name) if levels else axes(ax)
     for position, name in enumerate(shares):
-        style = series_style(position) | {"label": name.capitalize()}
+        style = series_style(position)
+        style.update({"label": name.capitalize(), "linestyle" if levels else "marker": "none"})
         if levels:
-            ax.plot(
-                shares[name], np.arange(len(shares)) + 0.2 * position - 0.1, **style | {"linestyle": "none"}
-            )
+            ax.plot(shares[name], np.arange(len(shares)) + 0.2 * position - 0.1, **style)
         else:
-            ax.step(shares.index, shares[name], where="post", **style | {"marker": "none"})
+            ax.step(shares.index, shares[name], where="post", **style)
     if levels:
         ax.set(xlabel="Share", xlim=(0, 1.1 * shares.to_numpy().max()))
     else:

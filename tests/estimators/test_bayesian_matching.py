@@ -77,6 +77,14 @@ def test_moments_agree_with_whole_inverse_wishart_draws():
         assert gaps.max() < 0.02, name
 
 
+def test_heavy_tails_widen_the_sd_to_its_sampling_error():
+    rng = np.random.default_rng(0)
+    data = files(100, 4000)
+    data.loc[100:, "z"] = rng.laplace(size=4000)
+    expected = rng.laplace(size=(300, 4000)).std(axis=1).std()
+    assert_allclose(fit(data).summary().loc["sigma[z]", "sd"], expected, rtol=0.15)
+
+
 def test_bounds_and_the_prior_survive_any_sample_size():
     model = fit(files(30_000, 20_000))
     assert_allclose(model.bounds_, [0.3 - 0.8 * 0.75**0.5, 0.3 + 0.8 * 0.75**0.5], atol=0.01)

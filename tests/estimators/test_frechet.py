@@ -35,7 +35,7 @@ def test_a_cell_that_one_file_lacks_allows_anything():
     b = pd.DataFrame({"x": ["p", "q"], "z": ["s", "t"], "w": [8, 0]})
     bounds = sb.frechet_bounds("y + z ~ x", sb.stack(a=a, b=b), design=sb.Design(weights="w"))
     assert_allclose(bounds[["lower", "independent", "upper"]], [[0.5, 0.75, 0.75], [0, 0.25, 0.25]])
-    assert "50.0%" in bounds.attrs["notes"][-1]
+    assert any("50.0%" in note for note in bounds.attrs["notes"])
 
 
 def test_ranking_is_not_fooled_by_many_levels_or_a_copy():

@@ -133,6 +133,14 @@ def test_two_codes_are_shares_and_not_a_mean():
     assert summary["estimate"].to_dict() == pytest.approx({"z[1]": 0.8, "z[2]": 0.2})
 
 
+def test_numbers_saved_as_text_are_refused_unless_declared_categories():
+    data = FILES.assign(hdl=FILES["hdl"].astype(object).mask(FILES.index == 200, "refused"))
+    with pytest.raises(sb.DataError, match="'refused'"):
+        sb.HotDeck("hdl ~ age").fit(data)
+    assert sb.HotDeck("C(hdl) ~ age").fit_transform(data)["hdl"].notna().all()
+    assert sb.HotDeck("C(w) ~ age").fit(FILES).summary().index.tolist() == [f"w[{k}]" for k in range(1, 6)]
+
+
 def test_a_class_without_donors_is_named():
     data = FILES[(FILES["source"] == "a") | (FILES["race"] != "Asian")]
     with pytest.raises(sb.DataError, match=r"no donor of 'hdl' in the class 'race=Asian' \(\d+ rows of 'a'"):

@@ -30,6 +30,11 @@ def test_small_sample_degrees_of_freedom_by_hand():
     assert_allclose(pooled["upper"], stats.t(pooled["df"], 2, (16 / 3) ** 0.5).ppf(0.975))
 
 
+def test_degrees_of_freedom_do_not_exceed_those_of_the_analysis():
+    tables = [pd.DataFrame({"estimate": [1, k], "sd": 0.01, "df": 12}) for k in range(5)]
+    assert_allclose(sb.pool(tables)["df"], [12, 4], rtol=1e-3)
+
+
 def test_identical_files_give_the_plain_interval():
     assert_allclose(sb.pool([(0.1, 2.0)] * 3).iloc[0, :6], [0.1, 2, -3.819928, 4.019928, np.inf, 0])
 
