@@ -92,16 +92,21 @@ class _Problem(NamedTuple):
         """
         batch, width = self.weights.shape[:-1], self.X.shape[1]
         gradient, information = np.zeros((*batch, width)), np.zeros((*batch, width, width))
-        for span, block in self.X.blocks(4 * int(np.prod(batch))):
+        tally = self.X.has_wide_factors and not batch
+        for span, block in [(slice(None), None)] if tally else self.X.blocks(4 * int(np.prod(batch))):
             y, weights = self.y[..., span], self.weights[..., span]
             offset = 0.0 if self.offset is None else self.offset[span]
-            eta = self.family.start(y) if coef is None else coef @ block.T + offset
-            score, slope = self.family.working(y, eta)
             if coef is None:
-                score = score + slope * (eta - offset)
-            gradient += (weights * score) @ block
+                eta = self.family.start(y)
+            else:
+                eta = (self.X @ coef if block is None else coef @ block.T) + offset
+            score, slope = self.family.working(y, eta)
+            score = weights * (score + slope * (eta - offset) if coef is None else score)
+            gradient += self.X.weighted_sum(score) if block is None else score @ block
             if curvature:
-                information += block_gram(block, weights * slope)
+                information += (
+                    self.X.gram(weights * slope) if block is None else block_gram(block, weights * slope)
+                )
         if self.ridge is not None:
             information += self.ridge
             gradient -= 0.0 if coef is None else coef @ self.ridge

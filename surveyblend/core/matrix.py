@@ -13,6 +13,7 @@ from surveyblend.core.types import FloatArray, IntArray
 
 BLOCK_ENTRIES = 2**17  # a block and its weighted copy stay in the processor's cache
 KEPT_ENTRIES = 2**23  # a matrix of up to 64 MB is expanded once and kept
+WIDE = 8  # a factor with more columns than this is tallied by level, and not multiplied out as dummies
 
 
 class Part(NamedTuple):
@@ -21,6 +22,14 @@ class Part(NamedTuple):
     table: FloatArray
     codes: IntArray | None = None
     values: tuple[NDArray[Any], ...] = ()
+
+
+class _Split(NamedTuple):
+    """A matrix's wide factors as (columns, table, codes), and its other columns."""
+
+    factors: list[tuple[slice, FloatArray, IntArray]]
+    columns: list[int]
+    rest: "Matrix"
 
 
 def block_gram(block: FloatArray, weights: FloatArray) -> FloatArray:
@@ -111,7 +120,31 @@ class Matrix:
             span = slice(start, start + size)
             yield span, self._expand(span) if self._kept is None else self._kept[span]
 
+    @cached_property
+    def _split(self) -> _Split | None:
+        if len(self) * len(self.names) <= BLOCK_ENTRIES:
+            return None
+        factors, columns, others, start = [], [], [], 0
+        for part in self.parts:
+            stop = start + part.table.shape[1]
+            if part.codes is not None and not part.values and stop - start > WIDE:
+                factors.append((slice(start, stop), part.table, part.codes[self._source_rows(slice(None))]))
+            else:
+                others.append(part)
+                columns += range(start, stop)
+            start = stop
+        rest = replace(self, parts=tuple(others), names=tuple(self.names[j] for j in columns))
+        return _Split(factors, columns, rest) if factors else None
+
+    @property
+    def has_wide_factors(self) -> bool:
+        """Whether the products below are much faster than the same products of `blocks`."""
+        return self._split is not None
+
     def __matmul__(self, coef: FloatArray) -> FloatArray:
+        if split := self._split:
+            by_level = ((table @ coef[columns])[codes] for columns, table, codes in split.factors)
+            return sum(by_level, split.rest @ coef[split.columns])
         product = np.empty((len(self), *coef.shape[1:]))
         for span, block in self.blocks():
             product[span] = block @ coef
@@ -120,6 +153,11 @@ class Matrix:
     def weighted_sum(self, weights: FloatArray) -> FloatArray:
         """``weights @ X``, with rows along the last axis of ``weights``."""
         total = np.zeros((*weights.shape[:-1], len(self.names)))
+        if weights.ndim == 1 and (split := self._split):
+            total[split.columns] = split.rest.weighted_sum(weights)
+            for columns, table, codes in split.factors:
+                total[columns] = np.bincount(codes, weights, len(table)) @ table
+            return total
         for span, block in self.blocks():
             total += weights[..., span] @ block
         return total
@@ -127,6 +165,13 @@ class Matrix:
     def gram(self, weights: FloatArray | None = None) -> FloatArray:
         """``X.T @ diag(weights) @ X``, with rows along the last axis of ``weights``."""
         total = np.zeros((len(self.names),) * 2)
+        if np.ndim(weights) < 2 and (split := self._split):
+            total[np.ix_(split.columns, split.columns)] = split.rest.gram(weights)
+            for columns, table, codes in split.factors:
+                by_level = self.totals(codes, len(table), np.ones(len(self)) if weights is None else weights)
+                total[columns] = table.T @ by_level
+                total[:, columns] = total[columns].T
+            return total
         for span, block in self.blocks():
             total = total + (block.T @ block if weights is None else block_gram(block, weights[..., span]))
         return total
@@ -143,6 +188,14 @@ class Matrix:
         if n_groups == 1:
             return self.weighted_sum(weights)[None]
         total = np.zeros((n_groups, len(self.names)))
+        if split := self._split:
+            total[:, split.columns] = split.rest.totals(groups, n_groups, weights)
+            for columns, table, codes in split.factors:
+                pairs = np.bincount(
+                    groups.astype(np.intp) * len(table) + codes, weights, n_groups * len(table)
+                )
+                total[:, columns] = pairs.reshape(n_groups, -1) @ table
+            return total
         for span, block in self.blocks():
             present, local = np.arange(n_groups), groups[span]
             if n_groups > len(block):
@@ -155,6 +208,10 @@ class Matrix:
         """Weighted mean and covariance of the columns. The divisor is the sum of the weights."""
         shares = np.full(len(self), 1 / len(self)) if weights is None else weights / weights.sum()
         mean = self.weighted_sum(shares)
+        if split := self._split:  # only the other columns can have means so large as to need centring first
+            covariance = self.gram(shares) - np.outer(mean, mean)
+            covariance[np.ix_(split.columns, split.columns)] = split.rest.moments(weights)[1]
+            return mean, covariance
         covariance = np.zeros((len(mean),) * 2)
         for span, block in self.blocks():
             covariance += block_gram(block - mean, shares[span])
@@ -170,15 +227,16 @@ class Matrix:
         arrays = {id(v): v for part in self.parts for v in (part.codes, *part.values) if v is not None}
         if len(self) < 2 or any((v[self._source_rows(slice(64))] % 1).any() for v in arrays.values()):
             return None
-        cell, count = np.zeros(len(self), dtype=np.intp), 1
+        index = np.int32 if len(self) < 2**28 else np.int64
+        cell, count = np.zeros(len(self), dtype=index), 1
         for array in arrays.values():
             vector = array[rows]
             low, size = float(vector.min()), int(float(vector.max()) - float(vector.min())) + 1
             if count * size > 4 * len(self):
                 cell, count = _renumber(cell, count)
-            if count * size > 4 * len(self) or abs(low) > 2**52:
+            if count * size > 4 * len(self) or abs(low) > 2**30:
                 return None
-            whole = vector.astype(np.intp)
+            whole = vector.astype(index)
             if vector.dtype.kind == "f" and (whole != vector).any():
                 return None
             cell *= size

@@ -87,6 +87,14 @@ class SampleDesign:
         size, factor, centred = self.strata
         totals = units.totals(stratum, len(size), weights)
         means = np.where(centred[:, None], totals / size[:, None], totals.sum(axis=0) / size.sum())
+        if units.has_wide_factors:
+            cross = (totals.T * factor) @ means
+            return np.asarray(
+                units.gram(factor[stratum] * weights**2)
+                - cross
+                - cross.T
+                + (means.T * (factor * size)) @ means
+            )
         absent = size - np.bincount(stratum, minlength=len(size))
         covariance = (means.T * (factor * absent)) @ means
         scale = np.sqrt(factor)

@@ -15,7 +15,7 @@ from surveyblend.spec.columns import (
     read_numbers,
     spelling_key,
 )
-from surveyblend.spec.frames import as_frame, series_of
+from surveyblend.spec.frames import as_frame
 
 NOTES = "surveyblend_notes"  # the key in DataFrame.attrs of what stacking did to each column
 
@@ -42,18 +42,26 @@ def stack(**frames: Any) -> pd.DataFrame:
     for label, table in tables.items():
         if not len(table):
             raise DataError(f"The sample {label!r} is empty.")
+        if not table.columns.is_unique:
+            twice = table.columns[table.columns.duplicated()][0]
+            raise DataError(f"The sample {label!r} has several columns named {twice!r}. Keep one.")
         if "source" in table:
             raise DataError(f"The sample {label!r} already has a column 'source'. Rename or drop it.")
     sizes = [len(table) for table in tables.values()]
     lead = list(tables).index("probability") if "probability" in tables else 0
+    dtypes = [dict(zip(table.columns, table.dtypes, strict=True)) for table in tables.values()]
+    names = list(dict.fromkeys(name for own in dtypes for name in own))
     columns, notes = {}, {}
-    for name in dict.fromkeys(name for table in tables.values() for name in table):
-        pieces = [series_of(table, name) if name in table else None for table in tables.values()]
-        columns[name], merged = _join(pieces, sizes, lead)
-        if merged:
-            notes[name] = merged
+    for name in names:
+        if not all(name in own and own[name] == dtypes[0][name] != "category" for own in dtypes):
+            pieces = [table[name] if name in table else None for table in tables.values()]
+            columns[name], merged = _join(pieces, sizes, lead)
+            if merged:
+                notes[name] = merged
+    alike = [table.drop(columns=list(columns), errors="ignore") for table in tables.values()]
     columns["source"] = pd.Categorical.from_codes(np.repeat(np.arange(len(sizes)), sizes), list(tables))
-    stacked = pd.DataFrame(columns, copy=False)
+    parts = [pd.concat(alike, ignore_index=True), pd.DataFrame(columns, copy=False)]
+    stacked = pd.concat(parts, axis=1)[[*names, "source"]]
     if notes:
         stacked.attrs[NOTES] = notes
     return stacked
@@ -69,8 +77,6 @@ def _join(pieces: list[pd.Series | None], sizes: list[int], lead: int) -> tuple[
     numeric = [holds_numbers(piece) for piece in given]
     if declared and not any(numeric):
         return _join_categoricals(pieces, sizes, lead)
-    if len(given) == len(pieces) and len({piece.dtype for piece in given}) == 1:
-        return pd.concat(given, ignore_index=True), []
     if all(numeric):
         arrays = [
             np.full(n, np.nan) if p is None else read_numbers(p) for p, n in zip(pieces, sizes, strict=True)
