@@ -93,10 +93,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         except BaseException:
             self._forget()
             raise
-        self._rows = {
-            label: (int(size), data.used.get(label, 0))
-            for label, size in zip(data.labels, data.source.counts(), strict=True)
-        }
+        self._rows = {k: (np.count_nonzero(data.mask(k)), data.used.get(k, 0)) for k in data.labels}
         unused = [f"The sample {label!r} was not used." for label in data.labels if label not in data.used]
         self.notes_ = list(dict.fromkeys([*data.notes, *unused]))
         return self

@@ -44,6 +44,7 @@ class Data:
         self._stacked = stacked
         self.notes: list[str] = []
         self.used: dict[str, int] = {}
+        self._series: dict[str, pd.Series] = {}
         self._columns: dict[str, Column] = {}
         self._designs: dict[str, SampleDesign] = {}
         self.source = Factor(np.zeros(len(self), dtype=np.int8), (label,))
@@ -110,11 +111,13 @@ class Data:
 
     def series(self, name: str) -> pd.Series:
         """A column as it was given."""
-        if name not in self.frame:
-            raise DataError(
-                f"There is no column {name!r} in {self.name}. {suggestion(name, self.frame.columns)}"
-            )
-        return series_of(self.frame, name)
+        if name not in self._series:
+            if name not in self.frame:
+                raise DataError(
+                    f"There is no column {name!r} in {self.name}. {suggestion(name, self.frame.columns)}"
+                )
+            self._series[name] = series_of(self.frame, name)
+        return self._series[name]
 
     def column(self, name: str, as_labels: bool = False) -> Column:
         """A cleaned column over all rows. Numbers saved as text are refused unless ``as_labels``."""

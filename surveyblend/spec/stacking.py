@@ -54,7 +54,7 @@ def stack(**frames: Any) -> pd.DataFrame:
     columns, notes = {}, {}
     for name in names:
         if not all(name in own and own[name] == dtypes[0][name] != "category" for own in dtypes):
-            pieces = [table[name] if name in table else None for table in tables.values()]
+            pieces = [table.get(name) for table in tables.values()]
             columns[name], merged = _join(pieces, sizes, lead)
             if merged:
                 notes[name] = merged
