@@ -16,7 +16,7 @@ def share(rng, n, bias):
 
 
 def adjusted(rng, n, bias):
-    """A mean of 0. The panel is off in a covariate, which adjustment mends, and by `bias`, which it does not."""
+    """A mean of 0. Adjustment mends the panel's lean in a covariate, and leaves `bias`."""
     x = rng.normal(0 if bias is None else 0.5, 1, n)
     return pd.DataFrame({"x": x, "y": x + (bias or 0) + rng.normal(size=n)})
 

@@ -36,7 +36,8 @@ def _curves(table: pd.DataFrame, x: str, n_panel: int, ax: Axes | None) -> Axes:
     ax = axes(ax, height=4.5)
     for position, (column, label) in enumerate(CURVES.items()):
         if column in table:
-            ax.plot(table[x], table[column], label=label, **series_style(position) | {"marker": None})
+            style = series_style(position)
+            ax.plot(table[x], table[column], label=label, color=style["color"], linestyle=style["linestyle"])
     for _, row in table[table["n_panel"] == n_panel].iterrows():
         label = f"Plan: {row.n_probability:,.0f} probability + {n_panel:,} panel"
         ax.plot(row[x], row.relative_mse, "o", color="black", label=label)

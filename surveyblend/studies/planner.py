@@ -188,10 +188,12 @@ class Plan:
         return draw_floor(table, self.n_panel, self.floor, ax)
 
     def _facts(self) -> dict[str, str]:
+        n, m = self.n_probability, self.n_panel
         return {
-            "Buy": f"{self.n_probability:,} probability and {self.n_panel:,} panel interviews, for {self.cost:,.2f}",
+            "Buy": f"{n:,} probability and {m:,} panel interviews, for {self.cost:,.2f}",
             "Expected MSE": f"{self.relative_mse:.3f} times that of {self._alone:,} probability interviews",
-            "Saving": f"{self.saving:,.2f} against {self.equivalent_n:,.0f} probability interviews of equal error",
+            "Same error without a panel": f"{self.equivalent_n:,.0f} probability interviews",
+            "Saving": f"{self.saving:,.2f}",
             "Floor": f"no size of panel beside this survey gives less than {self.floor:.3f} times",
         }
 

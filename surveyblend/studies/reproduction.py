@@ -66,7 +66,7 @@ def reproduce_blended_priors(
         samples in which its Hotelling test rejects. Monte Carlo errors allow for the shared surveys.
     """
     priors = [priors] if isinstance(priors, str) else list(dict.fromkeys(priors))
-    for prior in priors or [None]:
+    for prior in priors or [""]:
         check_choice("Each of priors", prior, PRIORS)
     check_count("surveys", surveys)
     check_count("panels", panels)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from surveyblend.core.errors import DataError
 from surveyblend.core.types import IntArray
 from surveyblend.estimators.base import Estimator, check_count
+from surveyblend.estimators.survey_mean import SurveyMean
 from surveyblend.estimators.survey_regression import SurveyRegression
 from surveyblend.spec.columns import read_numbers
 from surveyblend.spec.data import Data
@@ -19,7 +20,8 @@ from surveyblend.studies.scenarios import expand
 from surveyblend.studies.simulation import simulate
 from surveyblend.studies.study import innermost, named_estimators
 
-REGRESSIONS = ("SurveyRegression", "BlendedRegression", "VendorAverage")
+REGRESSIONS = {"SurveyRegression", "BlendedRegression", "VendorAverage"}
+MEANS = {"SurveyMean", "Calibration", "PropensityWeighting", "MassImputation", "DoublyRobust", "BlendedMean"}
 
 
 def subsample(
@@ -47,8 +49,9 @@ def subsample(
     sizes : int or list of int
         Numbers of probability rows to keep, counted before rows with missing values are dropped.
     truth : pandas.Series, dict or estimator, optional
-        The true values, or an estimator whose fit to all of ``data`` stands for them. For regressions
-        that share a formula, the default is `SurveyRegression` on the whole probability sample.
+        The true values, or an estimator whose fit to all of ``data`` stands for them. The default is
+        `SurveyRegression` or `SurveyMean` on the whole probability sample, where the estimators share a
+        regression formula or the outcomes of a mean.
     replace : bool, default False
         Draw with replacement. Without it, a subsample's variance about the whole sample is only
         1 − n/N times that of a fresh survey, which flatters the probability-only estimator.
@@ -130,11 +133,13 @@ def _shared_design(models: list[Any]) -> Design | None:
 
 
 def _probability_only(models: list[Any], design: Design | None) -> Estimator:
-    if all(type(model).__name__ in REGRESSIONS for model in models):
-        (_, family), *others = {(model.formula.replace(" ", ""), model.family) for model in models}
-        if not others:
-            return SurveyRegression(models[0].formula, family=family, design=design)
+    """The design-based estimator of what all the models estimate."""
+    kinds, formula = {type(model).__name__ for model in models}, str(getattr(models[0], "formula", ""))
+    if kinds <= REGRESSIONS and len({(one.formula.replace(" ", ""), one.family) for one in models}) == 1:
+        return SurveyRegression(formula, family=models[0].family, design=design)
+    if kinds <= MEANS and len({one.formula.replace(" ", "").partition("~")[0] for one in models}) == 1:
+        return SurveyMean(formula.partition("~")[0] + "~ 1", design=design)
     raise ValueError(
-        "Only regressions with one formula and family have a default truth. Give the values, or an "
-        "estimator to fit to the whole sample, as in truth=sb.SurveyMean('y ~ 1', design=design)."
+        "There is a default truth only for regressions with one formula and family, or for means of the "
+        "same outcomes. Give truth= the values, or an estimator to fit to the whole sample."
     )

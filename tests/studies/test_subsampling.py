@@ -87,3 +87,11 @@ def test_a_subsample_without_the_baseline_level_is_not_scored_against_it():
         table = subsample({"m": sb.SurveyRegression("y ~ g")}, frame, 40, replications=20, random_state=0)
     assert table["failed"].nunique() == 1
     assert (table["mse"] < 10).all()
+
+
+def test_means_have_a_default_truth_too():
+    design = sb.Design(weights="w")
+    models = {"survey": sb.SurveyMean("y ~ 1", design=design), "blend": sb.BlendedMean("y~x", design=design)}
+    table = subsample(models, DATA, 120, replications=1)
+    blend = models["blend"].fit(DATA).summary().loc["y", "estimate"]
+    assert_allclose(table["bias"], [0, blend - np.average(SURVEY.y, weights=SURVEY.w)], atol=1e-12)
