@@ -14,6 +14,7 @@ from surveyblend.core.points import ROUNDING, Points, combine_codes
 from surveyblend.core.types import BoolArray, FloatArray, IntArray
 
 BLOCK_ENTRIES = 2**20
+CACHED_POINTS = 50_000
 TREE_COST = 20  # a point's passage through a grouping and a tree costs about this many distances
 
 
@@ -32,6 +33,13 @@ def join(parts: list[Pairs]) -> Pairs:
     return Pairs(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
 
+def _spatial_order(coordinates: FloatArray) -> IntArray:
+    """An order that keeps near points together, where that spares the processor's cache enough to pay."""
+    if len(coordinates) < CACHED_POINTS or coordinates.shape[1] < 3:
+        return np.arange(len(coordinates))
+    return np.asarray(KDTree(coordinates, leafsize=64, balanced_tree=False).indices)
+
+
 def _tree_pairs(recipients: Points, donors: Points, counts: IntArray, k: int) -> Pairs:
     """The nearest donors within each class by the numeric coordinates alone, nearest first."""
     queries, sites, tolerance = recipients.numeric, donors.numeric, recipients.tolerance()
@@ -42,9 +50,11 @@ def _tree_pairs(recipients: Points, donors: Points, counts: IntArray, k: int) ->
         reach = 2.0 ** np.ceil(np.log2(2 * extent + 1))
         queries = np.column_stack([queries, recipients.classes * 2 * reach])
         sites = np.column_stack([sites, donors.classes * 2 * reach])
-    tree = KDTree(sites, balanced_tree=False)
-    padded = np.append(counts, 0)  # the tree reports a neighbour that does not exist as one past the end
-    found, active, width = [], np.arange(len(queries)), k + 1
+    site_order, active = _spatial_order(sites), _spatial_order(queries)
+    leaf = int(np.clip(2 ** (sites.shape[1] / 2 + 2), 10, 256))  # in many dimensions a tree prunes little
+    tree = KDTree(sites[site_order], leafsize=leaf, balanced_tree=False)
+    padded = np.append(counts[site_order], 0)  # the tree reports a missing neighbour as one past the end
+    found, width = [], k + 1
     while len(active):
         width, unsettled = min(width, len(sites) + 1), []
         for rows in np.array_split(active, min(len(active), len(active) * width // BLOCK_ENTRIES + 1)):
@@ -54,7 +64,9 @@ def _tree_pairs(recipients: Points, donors: Points, counts: IntArray, k: int) ->
             inside = (distance <= radius[:, None]) & (index < len(sites))
             unsettled.append(rows[inside[:, -1]])
             inside &= ~inside[:, -1:]
-            found.append(Pairs(np.repeat(rows, inside.sum(axis=1)), index[inside], distance[inside]))
+            found.append(
+                Pairs(np.repeat(rows, inside.sum(axis=1)), site_order[index[inside]], distance[inside])
+            )
         active, width = np.concatenate(unsettled), 4 * width
     pairs = join(found)
     return pairs.take(np.argsort(pairs.recipient, kind="stable"))
@@ -117,7 +129,8 @@ def nearest_pairs(recipients: Points, donors: Points, counts: IntArray, k: int) 
     settled, held = [], Pairs(active[:0], active[:0], np.empty(0))
     for differences in range(n_factors + 1):
         seeking = recipients.take(active)
-        on_trees = TREE_COST * comb(n_factors, differences) * (len(donors) + len(active))
+        passages = len(donors) + len(active) * 2 ** min(donors.numeric.shape[1] / 2, 30)
+        on_trees = TREE_COST * comb(n_factors, differences) * passages
         scan = len(active) * len(donors) < on_trees
         subsets = combinations(range(n_factors), n_factors - differences)
         if scan:

@@ -88,12 +88,12 @@ def nearest_donors(
     return Neighbours(seeking, giving, pairs, share, weights / totals[giving.of_row])
 
 
-def local_residuals(donors: FloatArray | Points, values: FloatArray) -> FloatArray:
-    """Each donor's contrast with its nearest fellows, scaled so that its square estimates var(value | x).
+def local_residuals(donors: FloatArray | Points, values: FloatArray, k: int = 2) -> FloatArray:
+    """Each donor less the mean of its k nearest (itself too), scaled to have the variance of value | x.
 
     ``values`` is (donor, outcome). A donor that is alone in its class is compared with the overall mean.
     """
-    near = nearest_donors(donors, donors, k=2)
+    near = nearest_donors(donors, donors, k)
     own = np.zeros(len(near.donors.counts))
     same = near.pairs.recipient == near.pairs.donor
     own[near.pairs.donor[same]] = near.share[same]

@@ -9,6 +9,7 @@ from surveyblend.core.types import FloatArray, IntArray
 
 BLOCK_ENTRIES = 2**20
 SHUFFLES = 5
+NEGLIGIBLE = 0.01  # of the width without common variables
 
 
 class JointBounds(NamedTuple):
@@ -60,6 +61,7 @@ class Step(NamedTuple):
     width: float
     gain: float
     cells: int
+    chosen: bool = False
 
 
 def rank_variables(
@@ -68,12 +70,15 @@ def rank_variables(
     """Forward selection by how much further a variable narrows the bounds than shuffled copies of it.
 
     Small cells change the width by chance. Shuffling within the files and the cells chosen so far keeps
-    their sizes and removes only what the variable says about the outcomes.
+    their sizes and removes only what the variable says about the outcomes. Once no gain is worth
+    having, the remaining variables are listed as each would come next.
     """
     order = np.lexsort([weights, combine_codes([y + 1, z + 1, *columns])])
     columns, y, z, weights = [column[order] for column in columns], y[order], z[order], weights[order]
     cell: IntArray = np.zeros(len(y), dtype=np.intp)
-    waiting, steps = list(range(len(columns))), []
+    steps: list[Step] = []
+    waiting = list(range(len(columns)))
+    least = NEGLIGIBLE * mean_width(cell, y, z, weights)
     while waiting:
         group = combine_codes([cell, (y >= 0) + 2 * (z >= 0)])
         places, shuffles = np.argsort(group, kind="stable"), np.empty((SHUFFLES, len(y)), dtype=np.intp)
@@ -85,7 +90,10 @@ def rank_variables(
             width = mean_width(finer, y, z, weights)
             chance = [mean_width(combine_codes([cell, columns[j][s]]), y, z, weights) for s in shuffles]
             candidates.append(Step(j, width, float(np.mean(chance)) - width, int(finer.max()) + 1))
-        steps.append(max(candidates, key=lambda step: step.gain))
+        candidates.sort(key=lambda step: -step.gain)
+        if candidates[0].gain < least:
+            return steps + candidates
+        steps.append(candidates[0]._replace(chosen=True))
         waiting.remove(steps[-1].variable)
         cell = combine_codes([cell, columns[steps[-1].variable]])
     return steps

@@ -33,6 +33,10 @@ class Files(NamedTuple):
             total += design.covariance(influence[at]) * (self.weights[at].sum() / design.weights.sum()) ** 2
         return total
 
+    @property
+    def clustered(self) -> bool:
+        return any(design.psu is not None or design.replicates is not None for design in self.designs)
+
     def df(self, rows: IntArray) -> float:
         """The design degrees of freedom of some rows."""
         chosen = np.zeros(len(self.weights), dtype=bool)
@@ -81,15 +85,3 @@ def independence_moments(
     return mean @ loadings, loadings.T @ covariance @ loadings + np.diag(
         np.append(np.zeros(len(mean) - 1), noise)
     )
-
-
-def hot_deck_means(fused: FloatArray, residuals: FloatArray, reuse: FloatArray, files: Files) -> Estimate:
-    """The means of a file filled from donors, with the variance of Abadie and Imbens.
-
-    The variance of a complete file counts a donor's noise once for each row that has its value. ``reuse``
-    is the part of its squared total weight which that leaves out, and ``residuals`` estimate the noise.
-    """
-    weights, total = files.weights, files.weights.sum()
-    mean = weights @ fused / total
-    repeated = residuals * (np.sqrt(np.maximum(reuse, 0.0)) / np.where(weights > 0, weights, 1.0)[:, None])
-    return Estimate(mean, (files.covariance(fused - mean) + files.covariance(repeated)) / total**2)

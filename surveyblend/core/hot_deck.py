@@ -7,9 +7,12 @@ import numpy as np
 
 from surveyblend.core.agreement import percentiles
 from surveyblend.core.assignment import assign
-from surveyblend.core.donors import Neighbours, nearest_donors
+from surveyblend.core.donors import Neighbours, local_residuals, nearest_donors
+from surveyblend.core.estimate import Estimate
+from surveyblend.core.fused_means import Files
 from surveyblend.core.points import Points
 from surveyblend.core.types import FloatArray, IntArray
+from surveyblend.core.variance import kish_size
 
 
 class Side(NamedTuple):
@@ -37,15 +40,20 @@ class Matches(NamedTuple):
         """The recipients' values, given the donors'."""
         return values[self.donor] if self.shared is None else self.shared.average(values)
 
-    def reuse(self, recipients: FloatArray, donors: FloatArray) -> FloatArray:
-        """The square of each donor's total weight, less the squares of the weights that make it up."""
-        carried, squares = (
-            self.shared.usage(recipients**k, k)
-            if self.shared
-            else np.bincount(self.donor, recipients**k, len(donors))
-            for k in (1, 2)
-        )
-        return np.asarray(carried * (2 * donors + carried) - squares)
+    def usage(self, weights: FloatArray, donors: int, power: int) -> FloatArray:
+        """For each donor, the sum of a power of the weights that it carries."""
+        if self.shared is None:
+            return np.bincount(self.donor, weights**power, donors)
+        return self.shared.usage(weights**power, power)
+
+
+class Deck(NamedTuple):
+    """Outcomes that one donor gives together. Donors and recipients are positions among the usable rows."""
+
+    outcomes: tuple[str, ...]
+    donors: IntArray
+    recipients: IntArray
+    matches: Matches
 
 
 class Rule(NamedTuple):
@@ -71,3 +79,45 @@ class Rule(NamedTuple):
             return Matches(*assign(rng, seeking, giving, self.max_uses))
         near = nearest_donors(seeking, giving, self.k, donors.weights)
         return Matches(*near.draw(rng), near if self.average else None)
+
+
+def _influence(
+    deck: Deck, values: FloatArray, points: Points, files: Files
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray]:
+    """The means, two sets of scores whose covariances add up to theirs, and the degrees of freedom.
+
+    A complete file's variance counts a donor's noise once for each row that has its value, and the second
+    scores add the rest of its squared total weight. In a clustered design each donor takes back all its
+    noise instead, so that it adds up within the donor's cluster; a contrast with k neighbours keeps
+    1 - 1 / k of a cluster's effect, so many are needed.
+    """
+    (_, donors, recipients, matches), weights = deck, files.weights
+    own, gaps, fused = weights[donors, None], np.isnan(values[recipients]), values.copy()
+    fused[recipients] = np.where(gaps, matches.carry(values[donors]), values[recipients])
+    carried, squares = (
+        np.column_stack([matches.usage(weights[recipients] * gap, len(donors), power) for gap in gaps.T])
+        for power in (1, 2)
+    )
+    noise = local_residuals(points.take(donors), values[donors], 20 if files.clustered else 3)
+    mean, reuse = weights @ fused / weights.sum(), np.maximum(carried * (2 * own + carried) - squares, 0.0)
+    first, second = fused - mean, np.zeros_like(fused)
+    if files.clustered:
+        first[recipients] -= gaps * matches.carry(noise)
+        first[donors] += noise * carried / own
+    else:
+        second[donors] = noise * np.sqrt(reuse) / own
+    effective = [
+        kish_size(np.append(weights[recipients] ** 2, own[:, 0] ** 2 + extra)) - 1 for extra in reuse.T
+    ]
+    return mean, first, second, np.clip(effective, 1.0, files.df(donors))
+
+
+def hot_deck_means(
+    rule: Rule, decks: list[Deck], values: list[FloatArray], points: Points, files: Files
+) -> Estimate:
+    """The means of the fused file, with Abadie and Imbens's variance. Each deck has values (row, column)."""
+    if rule.rank:  # ranks copy the donors' distribution, so their variable explains none of its noise
+        points = replace(points, numeric=points.numeric[:, :0])
+    parts = [_influence(deck, columns, points, files) for deck, columns in zip(decks, values, strict=True)]
+    mean, first, second, df = (np.hstack(field) for field in zip(*parts, strict=True))
+    return Estimate(mean, (files.covariance(first) + files.covariance(second)) / files.weights.sum() ** 2, df)

@@ -136,8 +136,9 @@ def rank_common_variables(
     DataFrame
         The variables, best first. ``width`` is the mean width of the bounds given a variable and those before
         it, which make up ``cells`` cells. ``gain`` is how much narrower that is than with the variable
-        shuffled: stop where it nears zero. ``alone`` is the width given that variable only, and
-        ``attrs["marginal_width"]`` the width given none.
+        shuffled. ``alone`` is the width given that variable only, and ``attrs["marginal_width"]`` the width
+        given none. Variables are ``chosen`` while they gain 1% of that; each of the rest is shown as if it
+        came right after the chosen ones.
     """
     tables = _read(data, formula, design, bins)
     names, columns = list(tables.common), list(tables.common.values())

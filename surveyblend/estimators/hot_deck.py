@@ -3,16 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from surveyblend.core.donors import local_residuals, resample_donors
+from surveyblend.core.donors import resample_donors
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.estimate import Estimate
-from surveyblend.core.fused_means import hot_deck_means
-from surveyblend.core.hot_deck import Matches, Rule, Side
+from surveyblend.core.hot_deck import Deck, Matches, Rule, Side, hot_deck_means
 from surveyblend.core.types import FloatArray, IntArray
 from surveyblend.estimators.base import RandomState, check_choice, check_count
 from surveyblend.estimators.donor_space import DISTANCES, Space
@@ -26,15 +25,6 @@ from surveyblend.spec.design import Design
 from surveyblend.spec.messages import counted, listed
 
 MOST_LEVELS = 30  # of an outcome whose shares are summarised
-
-
-class Deck(NamedTuple):
-    """Outcomes that one donor gives together. Donors and recipients are positions among the usable rows."""
-
-    outcomes: tuple[str, ...]
-    donors: IntArray
-    recipients: IntArray
-    matches: Matches
 
 
 class HotDeck(Matcher):
@@ -330,20 +320,18 @@ class HotDeck(Matcher):
 
     @cached_property
     def _means(self) -> tuple[list[str], Estimate]:
-        data, weights = self._data(), self._files.weights
-        names, parts = [], []
-        for outcomes, donors, recipients, matches in self._decks:
-            columns = {k: v for name in outcomes for k, v in self._as_numbers(data, name).items()}
-            fused = np.column_stack(list(columns.values()))
-            residuals, reuse, gaps = np.zeros_like(fused), np.zeros_like(fused), np.isnan(fused[recipients])
-            residuals[donors] = local_residuals(self._side.points.take(donors), fused[donors])
-            for j, gap in enumerate(gaps.T):
-                reuse[donors, j] = matches.reuse(weights[recipients] * gap, weights[donors])
-            fused[recipients] = np.where(gaps, matches.carry(fused[donors]), fused[recipients])
-            names += list(columns)
-            parts.append((fused, residuals, reuse, np.full(len(columns), self._files.df(donors))))
-        fused, residuals, reuse, df = (np.hstack(field) for field in zip(*parts, strict=True))
-        return names, hot_deck_means(fused, residuals, reuse, self._files)._replace(df=df)
+        data = self._data()
+        columns = [
+            {
+                label: values
+                for name in deck.outcomes
+                for label, values in self._as_numbers(data, name).items()
+            }
+            for deck in self._decks
+        ]
+        arrays = [np.column_stack(list(group.values())) for group in columns]
+        means = hot_deck_means(self._rule, self._decks, arrays, self._side.points, self._files)
+        return [label for group in columns for label in group], means
 
     def _summary(self, level: float) -> pd.DataFrame:
         names, means = self._means

@@ -27,6 +27,7 @@ def brute_shares(distance, k, weights):
 )
 def test_shares_equal_brute_force(monkeypatch, tree_cost, power, k, axes, factors, classes, digits):
     monkeypatch.setattr(donor_search, "TREE_COST", tree_cost)
+    monkeypatch.setattr(donor_search, "CACHED_POINTS", tree_cost * 100)
     rng = np.random.default_rng(k)
     a, b = (random_points(rng, n, axes, factors, classes, digits, power) for n in (80, 120))
     weights, use = rng.uniform(1, 3, 120), rng.random(80)

@@ -46,11 +46,11 @@ def test_ranking_is_not_fooled_by_many_levels_or_a_copy():
     y, z = rng.random((2, 3000)) < 0.05 + 0.4 * strong + 0.5 * strong * weak
     data = sb.stack(a=full.assign(y=y, own=1)[:1500], b=full.assign(z=z)[1500:])
     ranking = sb.rank_common_variables("y + z ~ .", data)
-    assert ranking.index[:2].tolist() == ["strong", "weak"]
+    assert ranking.index[ranking["chosen"]].tolist() == ["strong", "weak"]
     assert ranking["gain"].iloc[2:].abs().max() < 0.01 < ranking["gain"].iloc[1]
     bounds = sb.frechet_bounds("y + z ~ strong + weak", data)
     assert_allclose(ranking["width"].iloc[1], (bounds["upper"] - bounds["lower"]).mean())
-    assert_allclose(sb.rank_common_variables("y + z ~ .", data[::-1]), ranking)
+    pd.testing.assert_frame_equal(sb.rank_common_variables("y + z ~ .", data[::-1]), ranking)
 
 
 @pytest.mark.parametrize(

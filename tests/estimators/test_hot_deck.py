@@ -113,6 +113,18 @@ def test_standard_error_is_that_of_the_donors_when_x_says_nothing(settings):
     assert_allclose(deck.summary()["sd"], donors["z"].sem(), rtol=0.05)
 
 
+@pytest.mark.parametrize("method", ["nearest", "rank"])
+def test_clustered_donors_pass_on_their_clusters_variance(method):
+    rng = np.random.default_rng(0)
+    effects, area = rng.normal(size=40), np.arange(4000) % 40
+    donors = pd.DataFrame({"x": rng.random(4000), "z": effects[area], "area": area})
+    data = sb.stack(a=pd.DataFrame({"x": rng.random(8000)}), b=donors)
+    summary = (
+        sb.HotDeck("z ~ x", method=method, design=sb.Design(psu="area"), random_state=0).fit(data).summary()
+    )
+    assert_allclose(summary[["sd", "df"]], [[effects.std(ddof=1) / 40**0.5, 39]], rtol=0.06)
+
+
 def test_imputations_vary_as_the_donors_sample_does():
     data, _ = normal_files(np.random.default_rng(0), 1500, 300)
     deck = sb.HotDeck("z ~ x", random_state=0).fit(data)
