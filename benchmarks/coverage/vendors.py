@@ -127,7 +127,7 @@ def reference():
             grid(vendors=[5], n=[800], psus=[25]),
             grid(vendors=[8], n=[800], bias=[0.05], shared=[0.08, 0.4]),
         ],
-        500,
+        400,
     )
 
 

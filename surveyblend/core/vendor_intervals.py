@@ -28,6 +28,7 @@ class Uncertainty(NamedTuple):
     vendor_sd: FloatArray  # the standard deviation of the distinct vendors' estimates
     reference: FloatArray  # NaN where there is none
     on_reference: BoolArray
+    contradicted: BoolArray  # the reference differs by more than both samples' intervals allow
 
 
 class Means(NamedTuple):
@@ -91,17 +92,20 @@ class Average:
         sampling = (self.vendors.membership @ self.weights) ** 2 @ variances
         variance = np.maximum(between + (estimate - centre) ** 2, sampling)
         df, target = np.full_like(centre, max(k - 1, 1)), np.full_like(centre, np.nan)
-        on_reference = np.zeros(len(centre), dtype=bool)
+        on_reference, contradicted = np.zeros((2, len(centre)), dtype=bool)
         if self.reference and reference:
             value, noise = reference
             known, gap = np.isfinite(noise), (estimate - value) ** 2
-            contradicted = gap > _t95(max(k - 1, 1)) ** 2 * variance + _t95(self.reference.df) ** 2 * noise
-            on_reference = known & (contradicted | self.learned | (k == 1))
+            if self.learned or k == 1:
+                on_reference, sampling = known, np.where(known, noise, sampling)
+            else:  # The wider interval holds whether or not the vendors share a bias.
+                own, theirs = _t95(k - 1) ** 2, _t95(self.reference.df) ** 2
+                on_reference = known & (theirs * (noise + gap) > own * variance)
+                contradicted = gap > own * variance + theirs * noise
             variance = np.where(on_reference, noise + gap, variance)
-            sampling = np.where(on_reference, noise, sampling)
             df[on_reference], target[known] = self.reference.df, value[known]
         sd, sampling_sd = np.sqrt(np.maximum([variance, sampling], 0))
-        return Uncertainty(estimate, sd, df, sampling_sd, spread, target, on_reference)
+        return Uncertainty(estimate, sd, df, sampling_sd, spread, target, on_reference, contradicted)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> FloatArray:
         """Joint draws of the coefficients, each with the t distribution of its interval."""

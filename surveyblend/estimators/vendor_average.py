@@ -149,11 +149,10 @@ class VendorAverage(Estimator):
         self.rmse_ = float(np.sqrt(reference.errors(self._average.coef[None])[0])) if reference else np.nan
         self.rrmse_ = self.rmse_ / self._unit
         self._terms = self._average.terms()
-        contradicted = self._terms.on_reference
-        if contradicted.any() and not self._learned and len(vendors.distinct) > 1:
+        if (contradicted := self._terms.contradicted).any():
             data.notes.append(
                 f"The probability sample contradicts the average on {listed(terms[contradicted])}. The "
-                "vendors may share a bias, and those intervals are widened to allow for it."
+                "vendors may share a bias, which the intervals allow for and the estimates do not."
             )
 
     def _report_lasso(self) -> None:

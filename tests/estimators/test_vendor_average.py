@@ -157,6 +157,18 @@ def test_a_shared_bias_that_the_reference_reveals_widens_the_interval():
     assert any("contradicts the average on 'x1'." in note for note in model.notes_)
 
 
+def test_fixed_weights_get_the_wider_of_the_two_intervals():
+    frames = samples(bias=0.15)
+    both = fit(frames).summary()
+    coef, covariance = least_squares(frames.pop("probability"))
+    alone = fit(frames).summary()
+    anchored = both["estimate"] + stats.t.ppf(0.975, 295) * np.hypot(
+        np.diag(covariance) ** 0.5, both["estimate"] - coef
+    )
+    assert 0 < (anchored > alone["upper"]).sum() < 5
+    assert_allclose(both["upper"], np.maximum(anchored, alone["upper"]))
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_draws_and_predictions_agree_with_the_summary(method):
     frames = samples(shared=np.array([0, 2.0, 0, 0, 0]))
@@ -319,7 +331,7 @@ def test_a_copy_shares_its_weight_and_adds_no_certainty():
     assert_allclose(twice.vendor_weights_[["b", "e"]], once.vendor_weights_["b"] / 2)
     assert_allclose(twice.summary(), once.summary())
     assert_allclose(twice.bootstrap(20).loc["b"], twice.bootstrap(20).loc["e"])
-    assert (fit(frames).summary()["sd"] >= fit().summary()["sd"]).all()
+    assert (fit({**VENDORS, "e": frames["e"]}).summary()["sd"] >= fit(VENDORS).summary()["sd"]).all()
 
 
 def test_equal_proportions_are_not_taken_for_copies():
@@ -331,7 +343,7 @@ def test_a_vendor_that_lacks_a_level_or_separates_is_named():
     with pytest.raises(sb.DataError, match="that 'c' lacks: 'p'"):
         fit({**FRAMES, "c": FRAMES["c"].query("group != 'p'")})
     separated = FRAMES["b"].assign(yes=lambda f: f.yes * (f.group != "q"))
-    with pytest.raises(sb.DataError, match=r"separated in 'b'.*group\[T.q\]"):
+    with pytest.raises(sb.DataError, match=r"separated.* in 'b'.*group\[T.q\]"):
         fit({**FRAMES, "b": separated}, "yes ~ x1 + group", family="binomial")
 
 
