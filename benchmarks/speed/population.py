@@ -79,14 +79,17 @@ RAKERS = [
             sample = svy.Sample(polars.from_pandas(panel.assign(one=1.0)), svy.Design(wgt="one"))
         """,
     ),
-    Python(
-        "balance",
-        "rake(panel[names], ones, reference[names], reference['weight'], transformations=None)",
-        packages=("balance",),
-        setup=f"""
-            from balance.weighting_methods.rake import rake
-            names, ones = {list(SHARES)}, panel["score"] * 0 + 1
-        """,
+    *(
+        Python(
+            name,
+            f"rake(panel[names], ones, reference[names], reference['weight']{setting})",
+            packages=("balance",),
+            setup=f"""
+                from balance.weighting_methods.rake import rake
+                names, ones = {list(SHARES)}, panel["score"] * 0 + 1
+            """,
+        )
+        for name, setting in (("balance", ""), ("balance, no transformations", ", transformations=None"))
     ),
     R(
         "survey",

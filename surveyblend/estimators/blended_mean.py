@@ -115,7 +115,7 @@ class BlendedMean(ModelledEstimator):
         compiled = with_reference(data, formula, self.population_size)
         own, reference = compiled.own, compiled.reference
         assert reference is not None
-        check_columns(compiled.model, own, own.X)
+        check_columns(compiled, own.X)
         self._outcome_matrices, scores = (own.X, reference.X), Scores(reference.X, reference.design.weights)
         kept = compiled.represented(data, own.X, scores)
         return compiled, to_reference(own.X, kept, scores, reference.design.replicates, raking)

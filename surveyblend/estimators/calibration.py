@@ -128,7 +128,7 @@ class Calibration(WeightReports):
             else:
                 targets = Targets(self.population, compiled.model, data)
                 targets.require_levels(own, both_ways=True)
-                check_columns(compiled.model, own, own.X)
+                check_columns(compiled, own.X)
                 self._target_mean, compiled = targets.mean, replace(compiled, sized=targets.size is not None)
                 totals = targets.mean * (targets.size or self._base.sum())
                 weighting = to_totals(own.X, self._base, totals, own.design.replicates, tilt)
@@ -142,7 +142,7 @@ class Calibration(WeightReports):
     def _to_reference(self, data: Data, compiled: Compiled, tilt: tilts.Tilt) -> Weighting:
         own, reference = compiled.own, compiled.reference
         assert reference is not None
-        check_columns(compiled.model, own, own.X)
+        check_columns(compiled, own.X)
         scores = Scores(reference.X, reference.design.weights)
         kept = compiled.represented(data, own.X, scores)
         if self.bounds is not None and self.bounds[0] > 0 and not kept.all():

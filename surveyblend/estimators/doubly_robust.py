@@ -123,7 +123,7 @@ class DoublyRobust(ModelledEstimator, WeightReports):
         X, other = compiled.matrices(data, selection)
         design = compiled.reference.design
         reference, self._base = Scores(other, design.weights), compiled.own.design.weights
-        check_columns(compiled.model, compiled.own, X)
+        check_columns(compiled, X)
         kept = compiled.represented(data, X, reference)
         self._selection = Scores(X, kept), reference
         if self.selection_model is None:

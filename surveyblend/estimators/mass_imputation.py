@@ -87,7 +87,7 @@ class MassImputation(ModelledEstimator):
         self._check_settings()
         formula = data.formula(self.formula)
         compiled = with_reference(data, formula, self.population_size)
-        check_columns(compiled.model, compiled.own, compiled.own.X)
+        check_columns(compiled, compiled.own.X)
         self._outcome_matrices = compiled.matrices(data, formula)
         return compiled, Weighting(compiled.own.design.weights)
 

@@ -5,6 +5,7 @@ from numbers import Real
 
 import numpy as np
 
+from surveyblend.core import linalg
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.glm import check_rank
 from surveyblend.core.matrix import Matrix
@@ -69,6 +70,7 @@ class Compiled:
     reference: Sample | None
     sized: bool
     fixed_size: bool = False
+    full_rank: bool = False  # known to hold of ``own.X``, and so of any of its terms
 
     def samples(self, weighting: Weighting) -> Samples:
         return Samples(self.own.design, weighting, self.reference and self.reference.design, self.fixed_size)
@@ -130,9 +132,11 @@ def _compile(
     return model, own
 
 
-def check_columns(model: Model, own: Sample, X: Matrix) -> None:
+def check_columns(compiled: Compiled, X: Matrix) -> None:
     """Refuse constant and collinear columns. An empty cell that nothing asks for is harmless."""
-    weights = own.design.weights
+    if compiled.full_rank:
+        return
+    model, own, weights = compiled.model, compiled.own, compiled.own.design.weights
     try:
         check_rank(X, gram(X, weights))
     except DataError:
@@ -147,10 +151,15 @@ def with_reference(data: Data, formula: Formula, size: float | None) -> Compiled
     reference, sized = on_population_scale(data, model.samples[label], size, len(own.rows))
     if np.count_nonzero(reference.design.weights) < 2 or len(own.rows) < 2:
         raise DataError(f"{label!r} and {own.label!r} each need two or more usable rows.")
-    if (unseen(reference.X, own.X, own.design.weights) & (reference.design.weights > 0)).any():
+    moments = gram(own.X, own.design.weights)
+    full_rank = not linalg.redundant(moments).any()
+    if (
+        not full_rank
+        and (unseen(reference.X, own.X, own.design.weights) & (reference.design.weights > 0)).any()
+    ):
         model.require_levels(reference, own)
-        check_rank(own.X, gram(own.X, own.design.weights))
-    return Compiled(model, own, reference, sized, size is not None)
+        check_rank(own.X, moments)
+    return Compiled(model, own, reference, sized, size is not None, full_rank)
 
 
 def on_its_own(data: Data, formula: Formula) -> Compiled:

@@ -86,7 +86,7 @@ class PropensityWeighting(WeightReports):
         else:
             compiled, reference = self._known(data, self.population)
             own, kept, replicates = compiled.own, compiled.own.design.weights, None
-        check_columns(compiled.model, own, own.X)
+        check_columns(compiled, own.X)
         weighting = fit_selection(
             data, own.X, kept, reference, replicates, compiled.sized, self.method, self.link
         )
