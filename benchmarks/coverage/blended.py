@@ -40,7 +40,10 @@ class Linear:
         p, design, fits, grams = len(self.beta), SampleDesign.independent(np.ones(n)), [], []
         for _ in range(count):
             X = np.c_[np.ones(n), rng.multivariate_normal(self.mean, self.covariance, n)]
-            rows = Rows(Matrix.of(X), X @ self.beta + self.sigma * rng.standard_normal(n))
+            rows = Rows(
+                Matrix.of(X, ["Intercept", *map(str, range(1, p))]),
+                X @ self.beta + self.sigma * rng.standard_normal(n),
+            )
             fits.append(fit_survey(rows, GAUSSIAN, design, np.eye(p)))
             grams.append(X.T @ X)
         joint = Estimate(*map(np.array, zip(*(fit.joint[:2] for fit in fits), strict=True)))
@@ -116,13 +119,13 @@ def unbiased(replications):
 
 
 def grid(replications):
-    """The worst of the published study's 240 cells, for each prior."""
-    rng, rows = np.random.default_rng(SEED), []
+    """The worst of the published study's 240 cells, for each prior, at twice the replications."""
+    rng, rows, count = np.random.default_rng(SEED), [], 2 * replications
     for name, n in itertools.product(SCENARIOS, (50, 100, 150, 200, 300, 500, 750, 1000)):
         model = scenario(name)
-        surveys = model.surveys(rng, n, replications)
+        surveys = model.surveys(rng, n, count)
         for m, factor in itertools.product((1000, 10_000, 50_000), (0.5, 1, 1.5, 2, 3)):
-            panel, bias = model.panels(rng, m, replications), model.beta * [0, 0, factor - 1]
+            panel, bias = model.panels(rng, m, count), model.beta * [0, 0, factor - 1]
             rows += model.scores(surveys, panel, bias, ("adaptive", "power", *PUBLISHED_PRIORS))
     worst = {"mse": ["median", "max"], "coverage": ["median", "min"], "safe_coverage": ["mean", "min"]}
     return pd.DataFrame(rows).groupby("prior", sort=False).agg({**worst, "safe_width": ["min", "max"]})

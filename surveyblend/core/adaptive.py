@@ -19,7 +19,7 @@ from scipy import special
 
 from surveyblend.core import linalg
 from surveyblend.core.consensus import readings
-from surveyblend.core.estimate import Estimate, diagonal, times
+from surveyblend.core.estimate import Estimate, diagonal, invert, times
 from surveyblend.core.inversion import normal_characteristic, quantiles
 from surveyblend.core.types import FloatArray
 
@@ -200,7 +200,7 @@ def _patterns(
     """The prior probability, the gap and its covariance, without and with flattened slopes undone."""
     if panel.shape[-1] - intercept < 2:
         return [(1.0, panel - survey, noise)]
-    precision, slopes = linalg.inverse(noise), [survey, panel]
+    precision, slopes = invert(noise), [survey, panel]
     if intercept:  # The change pivots on the centre of the data, which leaves the level's axis alone.
         level = np.eye(panel.shape[-1])[0] if directions is None else directions[:, 0]
         row = level @ precision
@@ -242,7 +242,7 @@ def _branch(
         gap=z,
         gain=np.broadcast_to(gain, (*z.shape, z.shape[-1])),
         residual=own - gain @ gain.mT,
-        floor=np.exp(log_floor - evidence[..., None]),
+        floor=special.softmax(log_floor, axis=-1),
         variance=joint / marginal[..., None],
         log_evidence=evidence + np.linalg.slogdet(whiten)[1],
     )
@@ -256,7 +256,7 @@ def _whitening(noise: FloatArray, directions: FloatArray | None, intercept: bool
     whiten = np.zeros_like(noise)
     whiten[..., first:, first:] = np.linalg.inv(linalg.root(noise[..., first:, first:]))
     if intercept:
-        row = np.linalg.inv(noise)[..., 0, :]
+        row = invert(noise)[..., 0, :]
         whiten[..., 0, :] = row / np.sqrt(row[..., :1])
     return np.asarray(whiten @ onto)
 

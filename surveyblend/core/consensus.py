@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surveyblend.core.estimate import Estimate, diagonal, times
+from surveyblend.core.estimate import Estimate, diagonal, invert, times
 from surveyblend.core.types import FloatArray
 
 
@@ -31,7 +31,7 @@ def readings(panels: Sequence[Estimate], metric: FloatArray) -> list[tuple[float
 def _excess(one: Estimate, other: Estimate, metric: FloatArray) -> FloatArray:
     """How much more two panels differ than sampling explains, as a multiple of the metric."""
     noise, gap = one.covariance + other.covariance, one.value - other.value
-    weight = np.linalg.inv(metric + noise)  # Discounts whatever either panel barely measures.
+    weight = invert(metric + noise)  # Discounts whatever either panel barely measures.
     observed = (gap * times(weight, gap)).sum(axis=-1)
     expected = diagonal(weight @ noise).sum(axis=-1)
     return np.asarray(np.maximum(observed - expected, 0) / diagonal(weight @ metric).sum(axis=-1))
@@ -40,8 +40,8 @@ def _excess(one: Estimate, other: Estimate, metric: FloatArray) -> FloatArray:
 def _pool(panels: Sequence[Estimate], sizes: Sequence[FloatArray], metric: FloatArray) -> Estimate:
     precision, total = np.zeros_like(metric), np.zeros_like(panels[0].value)
     for panel, size in zip(panels, sizes, strict=True):
-        weight = np.linalg.inv(panel.covariance + size[..., None, None] * metric)
+        weight = invert(panel.covariance + size[..., None, None] * metric)
         precision = precision + weight
         total = total + times(weight, panel.value - panels[0].value)
-    covariance = np.linalg.inv(precision)
+    covariance = invert(precision)
     return Estimate(panels[0].value + times(covariance, total), covariance)

@@ -92,3 +92,13 @@ def diagonal(matrix: FloatArray) -> FloatArray:
 def times(matrix: FloatArray, vector: FloatArray) -> FloatArray:
     """Matrix-vector products over leading axes."""
     return np.asarray((matrix @ vector[..., None])[..., 0])
+
+
+def invert(matrix: FloatArray) -> FloatArray:
+    """The inverse of a positive definite matrix, as a product of Cholesky factors.
+
+    Its rounding errors are those of one nearby matrix, so they cancel in the differences that blending
+    takes. Those of a general inverse do not, and they swamp a model such as year + year².
+    """
+    factor = np.linalg.inv(np.linalg.cholesky(matrix))
+    return np.asarray(factor.mT @ factor)

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from surveyblend.core import linalg
 from surveyblend.core.adaptive import AdaptivePosterior, adaptive_posterior
 from surveyblend.core.bias_directions import bias_directions
-from surveyblend.core.estimate import StudentPosterior, diagonal
+from surveyblend.core.estimate import StudentPosterior, diagonal, invert
 from surveyblend.core.families import Family
 from surveyblend.core.power import power_posterior
 from surveyblend.core.published import (
@@ -50,7 +49,7 @@ class Evidence(NamedTuple):
         """The posterior standard deviations that the same likelihood gives under a flat prior."""
         sd, (_, gram, rss, n) = self.survey.joint.sd, self.classical
         if prior in PUBLISHED_PRIORS:
-            sd = np.sqrt(diagonal(linalg.inverse(gram)) * rss / (n - 2))
+            sd = np.sqrt(diagonal(invert(gram)) * rss / (n - 2))
         return np.where(self.survey.missed, np.nan, sd)
 
     def safe_interval(self, level: float) -> tuple[FloatArray, FloatArray]:

@@ -36,27 +36,41 @@ def new_outcomes(
     return family.sample(rng, eta, sigma)
 
 
-def spread(
+def mean_limits(X: Matrix, shifts: FloatArray, level: float) -> FloatArray:
+    """Equal-tailed limits (2, row) of X times draws of the coefficients less their mean."""
+    if cells := X.cells():
+        return mean_limits(cells[0], shifts, level)[:, cells[1]]
+    return np.hstack(
+        [np.empty((2, 0)), *(_limits(block @ shifts.T, level) for _, block in X.blocks(len(shifts)))]
+    )
+
+
+def outcome_spread(
+    rng: np.random.Generator,
     X: Matrix,
     offset: FloatArray | None,
     family: Family,
-    beta: FloatArray,
+    parameters: tuple[FloatArray, FloatArray | None],
+    dispersion: float,
     level: float,
-    noise: tuple[np.random.Generator, FloatArray | float, float] | None = None,
 ) -> FloatArray:
-    """Each row's sd, lower and upper limit, (3, row), from draws: of its mean, or with `noise` of an outcome.
-
-    `noise` holds the generator, `sigma` and `dispersion` of `new_outcomes`.
-    """
+    """The sd and equal-tailed limits (3, row) of new outcomes, from draws of the coefficients and sigma."""
     if offset is None and (cells := X.cells()):
-        return spread(cells[0], None, family, beta, level, noise)[:, cells[1]]
-    result, tail = np.empty((3, len(X))), int((1 - level) / 2 * (len(beta) - 1))
+        return outcome_spread(rng, cells[0], None, family, parameters, dispersion, level)[:, cells[1]]
+    result, (beta, sigma) = np.empty((3, len(X))), parameters
     for span, block in X.blocks(len(beta)):
         eta = block @ beta.T if offset is None else block @ beta.T + offset[span, None]
-        values = family.mean(eta) if noise is None else new_outcomes(noise[0], family, eta, *noise[1:])
-        values.sort(axis=1)
-        result[:, span] = values.std(axis=1), values[:, tail], values[:, -1 - tail]
+        values = new_outcomes(rng, family, eta, 1.0 if sigma is None else sigma, dispersion)
+        first = values[:, :1]
+        result[:, span] = values.std(axis=1), *(_limits(values - first, level) + first.T)
     return result
+
+
+def _limits(values: FloatArray, level: float) -> FloatArray:
+    """Limits of each row of draws about zero. Single precision sorts twice as fast."""
+    tail, ordered = int((1 - level) / 2 * (values.shape[1] - 1)), values.astype(np.float32)
+    ordered.sort(axis=1)
+    return ordered[:, [tail, -1 - tail]].T.astype(float)
 
 
 def null_level(rows: Rows, family: Family, weights: FloatArray) -> float:

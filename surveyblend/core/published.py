@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from surveyblend.core.estimate import StudentPosterior, diagonal, times
+from surveyblend.core.estimate import StudentPosterior, diagonal, invert, times
 from surveyblend.core.types import FloatArray
 
 PUBLISHED_PRIORS = ("noninformative", "conjugate", "zellner", "conjugate_distance", "zellner_distance")
@@ -49,7 +49,7 @@ def hotelling(survey: LeastSquares, panel_coef: FloatArray) -> Hotelling:
 def published_posterior(prior: str, survey: LeastSquares, panel: LeastSquares) -> StudentPosterior:
     """The exact posterior of the coefficients under one of `PUBLISHED_PRIORS`."""
     centre, precision = _prior(prior, survey, panel)
-    unscaled = np.linalg.inv(survey.gram + precision)
+    unscaled = invert(survey.gram + precision)
     mean = survey.coef + times(unscaled, times(precision, centre - survey.coef))
     squares = survey.rss + _quadratic(survey.gram, mean - survey.coef) + _quadratic(precision, mean - centre)
     dispersion = np.asarray(squares / survey.n)
@@ -66,7 +66,7 @@ def _prior(prior: str, survey: LeastSquares, panel: LeastSquares) -> tuple[Float
         if prior == "conjugate":
             return panel.coef, identity * np.where(differ, np.log(m), m)
         return panel.coef, panel.gram / np.where(differ, float(m) ** 2, 1.0)
-    error = np.sqrt(diagonal(np.linalg.inv(panel.gram)) * panel.residual_variance[..., None])
+    error = np.sqrt(diagonal(invert(panel.gram)) * panel.residual_variance[..., None])
     distance = np.maximum(np.abs(survey.coef - panel.coef), error)
     outer = distance[..., :, None] * distance[..., None, :]
     if prior == "conjugate_distance":

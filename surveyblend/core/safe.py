@@ -44,7 +44,7 @@ def safe_interval(
         raise ValueError("A cross-covariance needs exactly one panel.")
     sd = survey.sd
     gap = np.stack([(panel.value - survey.value) / sd for panel in panels])
-    variance: FloatArray = np.stack(
+    variance: FloatArray = np.array(
         [np.broadcast_to((panel.sd / sd) ** 2, gap.shape[1:]) for panel in panels]
     )
     if cross is not None:  # Keep the part of the panel's estimate that is independent of the survey's.

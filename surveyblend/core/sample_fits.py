@@ -10,7 +10,7 @@ import numpy as np
 
 from surveyblend.core import linalg
 from surveyblend.core.errors import DataError
-from surveyblend.core.estimate import Estimate
+from surveyblend.core.estimate import Estimate, invert
 from surveyblend.core.families import GAUSSIAN, Binary, Family
 from surveyblend.core.glm import SeparationError, check_rank, fit_glm, weak_ridge
 from surveyblend.core.matrix import Matrix
@@ -20,7 +20,7 @@ from surveyblend.core.survey_glm import fit_survey_glm
 from surveyblend.core.types import BoolArray, FloatArray
 from surveyblend.core.variance import SampleDesign
 
-UNKNOWN = 1e6  # The variance, in observations' variances, of what a panel cannot estimate.
+UNKNOWN = 1e4  # The variance, in observations' variances, of what a panel cannot estimate.
 
 
 class Rows(NamedTuple):
@@ -53,9 +53,7 @@ def least_squares(fit: SampleFit) -> LeastSquares:
     """The sufficient statistics of a linear regression with the same estimate and covariance."""
     covariance = fit.joint.covariance
     rss = fit.dispersion * (fit.rows - len(covariance))
-    return LeastSquares(
-        fit.joint.value, fit.dispersion * linalg.inverse(covariance), np.asarray(rss), fit.rows
-    )
+    return LeastSquares(fit.joint.value, fit.dispersion * invert(covariance), np.asarray(rss), fit.rows)
 
 
 def pool(rows: Rows, family: Family) -> Pooled:
@@ -80,7 +78,7 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
     eta = X @ fit.coef if offset is None else X @ fit.coef + offset
     df = len(X) - int(np.count_nonzero(~lacking))
     dispersion = _dispersion(X, y, eta, family, np.ones(len(X)), df, separated)
-    estimate = Estimate(fit.coef, dispersion * linalg.inverse(fit.information), float(df))
+    estimate = Estimate(fit.coef, dispersion * invert(fit.information), float(df))
     missed = np.zeros_like(lacking)
     if pooled and lacking.any():
         null = _null_space(gram, lacking)
@@ -96,18 +94,22 @@ def fit_survey(
 
     A level that the survey lacks is given the pooled estimate, with the variance of one observation.
     """
-    coded, y, p = rows.X @ directions, rows.y, len(directions)
-    lacking, missed = np.zeros(p, dtype=bool), np.zeros(p, dtype=bool)
+    y, gram = rows.y, rows.X.gram(design.weights)
+    lacking = missed = np.zeros(len(gram), dtype=bool)
     if pooled:
-        gram = Matrix.of(coded).gram(design.weights)
+        gram = Matrix.of(rows.X @ directions).gram(design.weights)
         lacking = _lacking(rows.X, gram)
-        null = directions @ _null_space(gram, lacking)
-        missed = (np.abs(null) > 1e-9 * (np.abs(directions) @ np.abs(_null_space(gram, lacking)))).any(axis=1)
-        coded = coded[:, ~lacking]
+        free = _null_space(gram, lacking)
+        null = directions @ free
+        missed = (np.abs(null) > 1e-9 * (np.abs(directions) @ np.abs(free))).any(axis=1)
+        check_rank(rows.X, gram + np.diag(lacking * (1 + gram.diagonal())))
     else:
-        check_rank(rows.X, rows.X.gram(design.weights))
-    names = [name for name, absent in zip(rows.X.names, lacking, strict=True) if not absent]
-    X, back = replace(Matrix.of(coded, names), label=rows.X.label), directions[:, ~lacking]
+        check_rank(rows.X, gram)
+        gram = directions.T @ gram @ directions
+    back = directions[:, ~lacking] @ _orthogonal(
+        gram[np.ix_(~lacking, ~lacking)], rows.X.names[0] == "Intercept"
+    )
+    X = replace(Matrix.of(rows.X @ back), label=rows.X.label)
     used = int(np.count_nonzero(design.weights))
     _check_spare_rows(rows.X, used - X.shape[1])
     try:
@@ -124,6 +126,20 @@ def fit_survey(
     if pooled and lacking.any():
         joint = _fill(joint, null, pooled, dispersion / float(family.slope(fit.eta).mean()))
     return SampleFit(marginal, joint, dispersion, used, missed, separated)
+
+
+def _orthogonal(gram: FloatArray, intercept: bool) -> FloatArray:
+    """The coding with uncorrelated columns that lies nearest to the given one. An intercept stays as it is.
+
+    Covariances are corrected one column at a time, which would wreck those of nearly collinear columns.
+    """
+    if not intercept:
+        return linalg.root(invert(gram))
+    gram = gram / gram[0, 0]
+    coding, mean = np.eye(len(gram)), gram[0, 1:]
+    coding[1:, 1:] = linalg.root(invert(gram[1:, 1:] - np.outer(mean, mean)))
+    coding[0, 1:] = -mean @ coding[1:, 1:]
+    return coding
 
 
 def _check_spare_rows(X: Matrix, spare: int) -> None:
@@ -164,7 +180,7 @@ def _lacking(X: Matrix, gram: FloatArray) -> BoolArray:
 def _null_space(gram: FloatArray, lacking: BoolArray) -> FloatArray:
     """For each lacking column, a change in the coefficients that alters none of a sample's fitted values."""
     null = np.eye(len(gram))[:, lacking]
-    null[~lacking] = -linalg.inverse(gram[np.ix_(~lacking, ~lacking)]) @ gram[np.ix_(~lacking, lacking)]
+    null[~lacking] = -invert(gram[np.ix_(~lacking, ~lacking)]) @ gram[np.ix_(~lacking, lacking)]
     size = gram.diagonal()
     null[~lacking[:, None] & (null**2 * size[:, None] <= 1e-14 * size[lacking])] = 0
     return null
@@ -176,7 +192,7 @@ def _fill(estimate: Estimate, null: FloatArray, pooled: Pooled, variance: float)
     mean, spread = X.moments()
     if not (spread.diagonal() <= 1e-20 * mean**2).any():  # Without an intercept, levels stand against zero.
         spread = spread + np.outer(mean, mean)
-    move = null @ linalg.inverse(null.T @ spread @ null) @ null.T @ spread
+    move = null @ invert(null.T @ spread @ null) @ null.T @ spread
     keep = np.eye(len(move)) - move
     # One observation's variance for an indicator, and the same in its own units for any other column.
     powers = sum(np.stack([((block @ null) ** k).sum(axis=0) for k in (2, 4)]) for _, block in X.blocks())

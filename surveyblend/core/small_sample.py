@@ -13,7 +13,7 @@ import numpy as np
 
 from surveyblend.core import linalg
 from surveyblend.core.errors import DataError
-from surveyblend.core.estimate import Estimate, diagonal
+from surveyblend.core.estimate import Estimate, diagonal, invert
 from surveyblend.core.families import GAUSSIAN, Family
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.survey_glm import SurveyFit
@@ -43,9 +43,10 @@ def survey_estimates(
 ) -> SurveyEstimates:
     """Correct the covariance of `fit`. The rows of `reported` are the contrasts that get intervals.
 
-    Where the outcome is `separated` the residuals vanish, so the working model becomes a floor.
+    The columns of X should be far from collinear. Where the outcome is `separated` the residuals vanish,
+    so the working model becomes a floor.
     """
-    rows, bread = X.dense(), linalg.inverse(fit.information)
+    bread = invert(fit.information)
     score, slope = family.working(y, fit.eta)
     weights, psu = design.weights, _psu_codes(design)
     units = int(np.count_nonzero(weights if psu is None else np.bincount(psu, weights)))
@@ -53,19 +54,19 @@ def survey_estimates(
     if not design.replicates:
         root = np.sqrt(weights * slope)
         scaled = np.divide(weights * score, root, out=np.zeros(len(y)), where=root > 0)
-        whitened = rows @ linalg.root(bread)
-        whitened *= root[:, None]
-        adjusted = _without_leverage(whitened, scaled, psu) * root
+        adjusted = _without_leverage(X, root, bread, scaled, psu) * root
         meat = design.covariance(X, np.divide(adjusted, weights, out=adjusted, where=weights > 0))
         sandwich = bread @ meat @ bread * (1 - 1 / units)  # The design's own factor has the mean's leverage.
-    model = _WorkingModel(rows, weights * np.sqrt(slope), psu, _correlation(score, slope, weights, psu))
+    model = _WorkingModel(X, weights * np.sqrt(slope), psu, _correlation(score, slope, weights, psu))
 
     contrasts = np.eye(len(bread))
-    if (rows[:, 0] == 1).all():  # Trade the intercept for the level at the centre of the data.
+    if all(
+        (block[:, 0] == 1).all() for _, block in X.blocks()
+    ):  # Trade the intercept for the level at the centre of the data.
         contrasts[0] = fit.information[0] / fit.information[0, 0]
-    coded_model, coded_df = model.variance(contrasts @ bread)
+    coded_model, coded_df, _ = model.moments(contrasts @ bread)
     coded = contrasts @ sandwich @ contrasts.T
-    size = np.average(diagonal(coded) / diagonal(coded_model), weights=coded_df)
+    size = float(np.average(diagonal(coded) / diagonal(coded_model), weights=coded_df))
     if not (separated or size > 1e-20 * np.mean(np.square(y))) or design.df < 1:
         raise DataError(
             f"{X.label} shows no sampling error: the model fits it exactly, or it is a census, or it has "
@@ -84,10 +85,11 @@ def survey_estimates(
         return mixed, np.minimum(df + MODEL_DF, most_df)
 
     sandwich = reported @ sandwich @ reported.T
-    mixed, df = moderate(sandwich, *model.variance(reported @ bread))
+    expected, df, cubes = model.moments(reported @ bread)
+    mixed, df = moderate(sandwich, expected, df)
     # The working model may raise a confidence interval's variance but not lower it.
     ratio = np.sqrt(np.maximum(diagonal(sandwich) / diagonal(mixed), 1))
-    skew = SKEW_ALLOWANCE * model.skew(reported @ bread, score[weights > 0]) if family is GAUSSIAN else 0.0
+    skew = SKEW_ALLOWANCE * cubes * _skewness(score[weights > 0]) if family is GAUSSIAN else 0.0
     marginal = Estimate(reported @ fit.coef, mixed * np.outer(ratio, ratio), df, skew)
 
     mixed, df = moderate(coded, coded_model, coded_df)
@@ -102,38 +104,37 @@ def survey_estimates(
 class _WorkingModel(NamedTuple):
     """Standardised residuals with one variance, and one correlation within PSUs."""
 
-    rows: FloatArray
+    X: Matrix
     factor: FloatArray
     psu: IntArray | None
     correlation: float
 
-    def variance(self, bread: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The covariance of `bread` times the score, and the effective number of PSUs behind each entry."""
-        influence = bread @ self.rows.T
-        influence *= self.factor
-        covariance = influence @ influence.T
-        if self.psu is None:
-            shares = np.square(influence, out=influence)
-        else:
-            sums = np.array([np.bincount(self.psu, row) for row in influence])
-            squares = np.array([np.bincount(self.psu, row**2) for row in influence])
-            covariance = (1 - self.correlation) * covariance + self.correlation * sums @ sums.T
-            shares = (1 - self.correlation) * squares + self.correlation * sums**2
-        shares /= shares.sum(axis=1, keepdims=True)
-        return covariance, 1 / np.einsum("jg,jg->j", shares, shares)
+    def moments(self, bread: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The covariance of `bread` times the score, the effective number of PSUs behind each entry, and
+        the share of the residuals' skewness that each entry keeps.
+        """
+        covariance, cubes, fourth = np.zeros((len(bread),) * 2), np.zeros(len(bread)), np.zeros(len(bread))
+        squares = np.zeros((0 if self.psu is None else int(self.psu.max()) + 1, len(bread)))
+        for span, block in self.X.blocks():
+            influence = block @ bread.T * self.factor[span, None]
+            squared = np.square(influence)
+            covariance += influence.T @ influence
+            cubes += np.einsum("ij,ij->j", squared, influence)
+            if self.psu is None:
+                fourth += np.einsum("ij,ij->j", squared, squared)
+            else:
+                np.add.at(squares, self.psu[span], squared)
+        cubes /= diagonal(covariance) ** 1.5
+        if self.psu is not None:
+            sums = self.X.totals(self.psu, len(squares), self.factor) @ bread.T
+            covariance = (1 - self.correlation) * covariance + self.correlation * sums.T @ sums
+            fourth = np.square((1 - self.correlation) * squares + self.correlation * sums**2).sum(axis=0)
+        return covariance, diagonal(covariance) ** 2 / fourth, cubes
 
-    def skew(self, bread: FloatArray, residuals: FloatArray) -> FloatArray:
-        """The skewness of `bread` times the score, if all rows share the residuals' skewness."""
-        influence = bread @ self.rows.T
-        influence *= self.factor
-        centred = residuals - residuals.mean()
-        return np.asarray(_cubes(influence) * _cubes(centred) * np.sqrt(len(centred)))
 
-
-def _cubes(values: FloatArray) -> FloatArray:
-    """The sum of cubes along the last axis, after scaling to unit length."""
-    cubes = np.einsum("...i,...i,...i->...", values, values, values)
-    return np.asarray(cubes / np.einsum("...i,...i->...", values, values) ** 1.5)
+def _skewness(values: FloatArray) -> float:
+    centred = values - values.mean()
+    return float(centred**2 @ centred / len(values) / centred.std() ** 3)
 
 
 def _psu_codes(design: SampleDesign) -> IntArray | None:
@@ -154,17 +155,22 @@ def _correlation(score: FloatArray, slope: FloatArray, weights: FloatArray, psu:
     return float(np.clip(products / pairs / (total / sizes.sum()), 0, 0.9))
 
 
-def _without_leverage(whitened: FloatArray, residual: FloatArray, psu: IntArray | None) -> FloatArray:
-    """(I − H)^(−1/2) times each PSU's residuals, where H is its block of the hat matrix."""
-    leverage = np.einsum("ij,ij->i", whitened, whitened)
+def _without_leverage(
+    X: Matrix, root: FloatArray, bread: FloatArray, residual: FloatArray, psu: IntArray | None
+) -> FloatArray:
+    """(I − H)^(−1/2) times each PSU's residuals, where H is its block of the hat matrix of `root` times X."""
+    leverage = X.quadratic_forms(bread) * root**2
     if psu is None:
         return residual * _inflation(leverage)
-    totals = Matrix.of(whitened).totals(psu, int(psu.max()) + 1, residual)
-    adjusted: FloatArray = residual + np.einsum("ij,ij->i", whitened, totals[psu]) / 2
+    pulls, adjusted = X.totals(psu, int(psu.max()) + 1, root * residual) @ bread, residual.copy()
+    for span, block in X.blocks():
+        adjusted[span] += root[span] * np.einsum("ij,ij->i", block, pulls[psu[span]]) / 2
     order, ends = np.argsort(psu, kind="stable"), np.r_[0, np.bincount(psu).cumsum()]
+    whiten = linalg.root(bread)
     for unit in np.flatnonzero(np.bincount(psu, leverage) > SLIGHT_LEVERAGE):
         members = order[ends[unit] : ends[unit + 1]]
-        vectors, values, _ = np.linalg.svd(whitened[members], full_matrices=False)
+        whitened = X.take(members) @ whiten * root[members, None]
+        vectors, values, _ = np.linalg.svd(whitened, full_matrices=False)
         own = residual[members]
         adjusted[members] = own + vectors @ ((_inflation(values**2) - 1) * (own @ vectors))
     return adjusted

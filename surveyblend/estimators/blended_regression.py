@@ -279,12 +279,16 @@ class BlendedRegression(Estimator):
                 self._encoder, family, posterior.mean, posterior.scale, posterior.df, X, level
             )
             return exact.assign(sd=exact["sd"] / np.sqrt(1 - 2 / posterior.df))
-        new, (beta, sigma) = encode_new(self._encoder, X), self._parameters()
-        noise = (self._rng("predict"), 1.0 if sigma is None else sigma, self.evidence_.survey.dispersion)
-        spread = predictive.spread(
-            new.X, new.offset, family, beta, level, None if interval == "mean" else noise
-        )
-        columns = (family.mean(linear_predictor(new, posterior.mean)), *spread)
+        new, parameters = encode_new(self._encoder, X), self._parameters()
+        eta = linear_predictor(new, posterior.mean)
+        if interval == "mean":
+            limits = predictive.mean_limits(new.X, parameters[0] - posterior.mean, level)
+            sd = np.sqrt(new.X.quadratic_forms(posterior.covariance)) * family.slope(eta)
+            spread = np.vstack([sd, family.mean(eta + limits)])
+        else:
+            rng, dispersion = self._rng("predict"), self.evidence_.survey.dispersion
+            spread = predictive.outcome_spread(rng, new.X, new.offset, family, parameters, dispersion, level)
+        columns = (family.mean(eta), *spread)
         return table(new.data.frame.index, *(on_all_rows(new, column) for column in columns))
 
     def score(self, X: Any, y: Any = None) -> float:

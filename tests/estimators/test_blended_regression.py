@@ -54,6 +54,16 @@ def test_the_order_of_levels_changes_no_prediction(data, formula):
     assert_allclose(fit(other, formula).predict(data), fit(data, formula).predict(data), atol=1e-8)
 
 
+@pytest.mark.parametrize("prior", ["adaptive", "power", "zellner"])
+def test_a_raw_year_and_its_square_predict_like_centred_ones(data, prior):
+    data = data.assign(year=2010 + 5 * data.z)
+    raw, centred = (fit(data, f"y ~ I({t}) + I({t}**2) + g", prior=prior) for t in ("year", "(year - 2010)"))
+    expected = centred.predict(data[:5], 0.9)
+    assert_allclose(raw.predict(data[:5], 0.9), expected, atol=0.4 * expected.sd.min())
+    shuffled = fit(data.sample(frac=1, random_state=0), raw.formula, prior=prior)
+    assert_allclose(shuffled.predict(data[:5]), raw.predict(data[:5]), atol=0.01 * expected.sd.min())
+
+
 def test_contrasts_change_no_prediction(data):
     assert_allclose(fit(data, "y ~ x + C(g, contr.sum)").predict(data), fit(data).predict(data), atol=1e-8)
 
