@@ -1,6 +1,6 @@
 """Coverage of the intervals at the true phi: ``python -m benchmarks.coverage.pattern_mixture``.
 
-Name sections (``model``, ``hard``, ``selection``, ``coefficients``) as arguments to run only those.
+Give names from ``SECTIONS`` as arguments to run only those.
 """
 
 import sys
@@ -125,6 +125,14 @@ SECTIONS = {
         400,
     ),
 }
+# Two cells that came out low, again with more replications and another seed.
+SECTIONS["recheck-census"] = (
+    model_estimators,
+    model_data,
+    {"known": ["census of 3,000"], "phi": [0.0]},
+    4000,
+)
+SECTIONS["recheck-selection"] = (*SECTIONS["selection"][:2], {"covariates": ["normal"], "phi": [1.0]}, 2000)
 
 
 def main(names):
@@ -134,9 +142,9 @@ def main(names):
         table = sb.studies.simulate(
             estimators,
             generate,
-            scenarios={**scenarios, "phi": PHI},
+            scenarios={**scenarios, "phi": scenarios.get("phi", PHI)},
             replications=replications,
-            random_state=0,
+            random_state=int(name.startswith("recheck")),
             progress=False,
         )
         table = table[table["fits"] > 0].droplevel("estimator")

@@ -10,6 +10,7 @@ from . import Memory, R, Speed
 from .workloads import FACTORS, continuous, panel_and_reference, terms
 
 MIXED = f"{FACTORS} + income"
+MATRICES = "Z <- model.matrix(f, panel)[, -1]; Z0 <- model.matrix(f, reference)[, -1]"
 SIZE = 2.5e8
 LARGE = 5_000_000
 
@@ -48,9 +49,8 @@ def sampler(right):
             "authors' sampler",
             call=call % 2000,
             warmup=call % 5,
-            setup=f"f <- ~ {right}; Z <- model.matrix(f, panel)[, -1]; Z0 <- model.matrix(f, reference)[, -1]",
+            setup=f"library(MCMCpack); library(mvtnorm); f <- ~ {right}; {MATRICES}",
             scripts=("proxyDrawsMUBP_sumstats.R",),
-            packages=("MCMCpack", "mvtnorm"),
         )
     ]
 

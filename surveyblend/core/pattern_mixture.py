@@ -87,7 +87,7 @@ class Mixture:
     def smub(self, parameters: Parameters, phi: FloatArray | float) -> FloatArray:
         """The bias in standard deviations of the outcome, or of a binary outcome's latent variable."""
         bias = (self.estimate.level - parameters.linear(phi)) @ self.share.T / parameters.scale[:, None]
-        return np.where(parameters.inside(phi)[:, None], bias, np.nan)
+        return np.asarray(np.where(parameters.inside(phi)[:, None], bias, np.nan))
 
     def smab(self, parameters: Parameters, phi: FloatArray | float) -> FloatArray:
         """The part of `smub` that adjusting for the covariates would leave."""
