@@ -15,14 +15,14 @@ import pandas as pd
 from scipy import special, stats
 
 import surveyblend as sb
-from surveyblend.core.adaptive import adaptive_posterior
+from surveyblend.core.blending.adaptive import adaptive_posterior
+from surveyblend.core.blending.power import power_posterior
+from surveyblend.core.blending.published import PUBLISHED_PRIORS, LeastSquares, published_posterior
+from surveyblend.core.blending.safe import safe_interval
+from surveyblend.core.blending.sample_fits import Rows, fit_survey
 from surveyblend.core.estimate import Estimate
 from surveyblend.core.families import GAUSSIAN
 from surveyblend.core.matrix import Matrix
-from surveyblend.core.power import power_posterior
-from surveyblend.core.published import PUBLISHED_PRIORS, LeastSquares, published_posterior
-from surveyblend.core.safe import safe_interval
-from surveyblend.core.sample_fits import Rows, fit_survey
 from surveyblend.core.variance import SampleDesign
 
 SEED = 2020

@@ -6,7 +6,7 @@ from joblib.externals.loky import get_reusable_executor
 
 import surveyblend as sb
 from benchmarks.blended_priors import generate, truth
-from surveyblend.core.published import PUBLISHED_PRIORS
+from surveyblend.core.blending.published import PUBLISHED_PRIORS
 
 from . import Local, Speed
 from .workloads import FACTORS, panel_and_reference

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from surveyblend.core.bivariate.priors import Priors
 from surveyblend.core.types import FloatArray
-from surveyblend.estimators.weighted_bivariate import WeightedBivariate
+from surveyblend.estimators.bivariate.model import WeightedBivariate
 from surveyblend.plots.style import COLOURS, axes, literal, series_style
 from surveyblend.spec.messages import suggestion
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from surveyblend.estimators.blended_regression import BlendedRegression
+from surveyblend.estimators.regression.blended import BlendedRegression
 from surveyblend.plots.style import MARKERS, axes, literal, series_style
 from surveyblend.spec.messages import suggestion
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from surveyblend.estimators.bayesian_matching import BayesianMatching
-from surveyblend.estimators.matching import Matcher
+from surveyblend.estimators.matching.base import Matcher
+from surveyblend.estimators.matching.bayesian import BayesianMatching
 from surveyblend.plots.style import COLOURS, axes, literal, series_style
 
 MOST_ROWS = 120

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from surveyblend.core.types import FloatArray
-from surveyblend.estimators.pattern_mixture_base import PatternMixture
+from surveyblend.estimators.pattern_mixture.base import PatternMixture
 from surveyblend.plots.style import axes, literal, series_style
 from surveyblend.spec.messages import listed, suggestion
 

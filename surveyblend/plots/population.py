@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from surveyblend.core.errors import DataError
-from surveyblend.estimators.proxy_pattern_mixture import ProxyPatternMixture
-from surveyblend.estimators.weight_reports import WeightReports
+from surveyblend.estimators.pattern_mixture.mean import ProxyPatternMixture
+from surveyblend.estimators.population.weight_reports import WeightReports
 from surveyblend.plots.style import COLOURS, axes, literal
 from surveyblend.spec.messages import listed, suggestion
 

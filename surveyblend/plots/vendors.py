@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from surveyblend.estimators.vendor_average import VendorAverage
+from surveyblend.estimators.vendors.average import VendorAverage
 from surveyblend.plots.style import axes, literal, series_style
 
 MOST_POINTS = 3000

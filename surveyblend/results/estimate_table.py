@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from surveyblend.core.limits import Pairs
-from surveyblend.core.table_rows import Rows
+from surveyblend.core.population.limits import Pairs
+from surveyblend.core.population.table_rows import Rows
 from surveyblend.core.types import IntArray
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from surveyblend.core.errors import DataError, FormulaError
-from surveyblend.core.points import combine_codes
-from surveyblend.core.stacked import Answers, Outcome
+from surveyblend.core.matching.points import combine_codes
+from surveyblend.core.population.stacked import Answers, Outcome
 from surveyblend.core.types import FloatArray, IntArray
 from surveyblend.spec.columns import Column, Factor, as_span, plain_level, present, read_factor, spelling_key
 from surveyblend.spec.data import Data

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from surveyblend.core import linalg
-from surveyblend.core.calibration import calibrate
 from surveyblend.core.errors import DataError
 from surveyblend.core.matrix import Matrix
+from surveyblend.core.population.calibration import calibrate
 from surveyblend.core.types import FloatArray, IntArray
 from surveyblend.spec.columns import Factor, as_span
 from surveyblend.spec.data import Data

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from surveyblend.core.errors import DataError
-from surveyblend.core.planning import ErrorModel
+from surveyblend.core.studies.planning import ErrorModel
 from surveyblend.core.types import FloatArray
-from surveyblend.estimators.blended_mean import BlendedMean
-from surveyblend.estimators.blended_regression import BlendedRegression
+from surveyblend.estimators.population.blended_mean import BlendedMean
+from surveyblend.estimators.regression.blended import BlendedRegression
 from surveyblend.spec.design import Design
 from surveyblend.spec.messages import listed, suggestion
 from surveyblend.studies.study import innermost, term_label

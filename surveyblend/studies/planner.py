@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from surveyblend.core.planning import least, whole_steps
+from surveyblend.core.studies.planning import least, whole_steps
 from surveyblend.core.types import FloatArray
 from surveyblend.estimators.base import check_count
 from surveyblend.results.html import render

@@ -8,9 +8,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
-from surveyblend.core.performance import average
-from surveyblend.core.published import PUBLISHED_PRIORS, TEST_SIZE, hotelling
-from surveyblend.core.sufficient import LinearModel, Surveys
+from surveyblend.core.blending.published import PUBLISHED_PRIORS, TEST_SIZE, hotelling
+from surveyblend.core.studies.performance import average
+from surveyblend.core.studies.sufficient import LinearModel, Surveys
 from surveyblend.estimators.base import RandomState, check_choice, check_count
 from surveyblend.studies.records import labelled
 from surveyblend.studies.scores import arrange, flatten, measures

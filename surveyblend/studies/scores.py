@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surveyblend.core.performance import Measure, interval_measures, mse_ratio, point_measures
+from surveyblend.core.studies.performance import Measure, interval_measures, mse_ratio, point_measures
 from surveyblend.core.types import FloatArray
 from surveyblend.studies.records import labelled
 

@@ -11,8 +11,8 @@ from sklearn.base import clone
 from surveyblend.core.errors import DataError
 from surveyblend.core.types import IntArray
 from surveyblend.estimators.base import Estimator, check_count
-from surveyblend.estimators.survey_mean import SurveyMean
-from surveyblend.estimators.survey_regression import SurveyRegression
+from surveyblend.estimators.population.survey_mean import SurveyMean
+from surveyblend.estimators.regression.survey import SurveyRegression
 from surveyblend.spec.columns import read_numbers
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design

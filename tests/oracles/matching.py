@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import surveyblend as sb
-from surveyblend.core.points import Points
+from surveyblend.core.matching.points import Points
 
 
 def random_points(rng, n, axes, factors, classes, digits, power):

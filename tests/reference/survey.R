@@ -1,4 +1,4 @@
-# Writes survey.json: what svyglm gives on the bundled data, for tests/estimators/test_survey_regression.py.
+# Writes survey.json: what svyglm gives on the bundled data, for tests/estimators/regression/test_survey.py.
 # From the repository's root: Rscript tests/reference/survey.R
 suppressMessages({library(survey); library(jsonlite)})
 set.seed(1)

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import NotFittedError
 
 import surveyblend as sb
-from surveyblend.core.adaptive import adaptive_posterior
+from surveyblend.core.blending.adaptive import adaptive_posterior
 from surveyblend.core.estimate import Estimate
-from surveyblend.core.planning import ErrorModel
+from surveyblend.core.studies.planning import ErrorModel
 from surveyblend.studies import plan, simulate
 
 PRICES = {"budget": 20_000, "probability_cost": 100, "panel_cost": 5}

@@ -6,8 +6,8 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import surveyblend as sb
-from surveyblend.core.published import LeastSquares
-from surveyblend.core.sufficient import Surveys
+from surveyblend.core.blending.published import LeastSquares
+from surveyblend.core.studies.sufficient import Surveys
 from surveyblend.studies import reproduce_blended_priors
 from surveyblend.studies.reproduction import PRIORS, SCENARIOS
 

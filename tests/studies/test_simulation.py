@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import surveyblend as sb
-from surveyblend.core import performance
+from surveyblend.core.studies import performance
 from surveyblend.studies import replicate, simulate, summarize
 from tests.studies.toy import TRUTH, Mean, normal
 

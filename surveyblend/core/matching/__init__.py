@@ -1,0 +1,1 @@
+"""Statistical matching: donors, the normal model and bounds."""

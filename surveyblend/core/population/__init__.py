@@ -1,0 +1,1 @@
+"""Population estimates: weights, imputation, and the one variance engine."""

@@ -1,0 +1,1 @@
+"""Averaging the regressions of several vendors."""

@@ -1,0 +1,1 @@
+"""Proxy pattern-mixture models for means and coefficients."""

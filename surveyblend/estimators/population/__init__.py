@@ -1,0 +1,1 @@
+"""Estimators of population means, shares, totals and quantiles."""

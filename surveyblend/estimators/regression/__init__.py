@@ -1,0 +1,1 @@
+"""Regressions on a probability sample, alone or blended with panels."""
