@@ -124,7 +124,8 @@ class Matrix:
     def _split(self) -> _Split | None:
         if len(self) * len(self.names) <= BLOCK_ENTRIES:
             return None
-        factors, columns, others, start = [], [], [], 0
+        columns: list[int] = []
+        factors, others, start = [], [], 0
         for part in self.parts:
             stop = start + part.table.shape[1]
             if part.codes is not None and not part.values and stop - start > WIDE:
@@ -165,7 +166,7 @@ class Matrix:
     def gram(self, weights: FloatArray | None = None) -> FloatArray:
         """``X.T @ diag(weights) @ X``, with rows along the last axis of ``weights``."""
         total = np.zeros((len(self.names),) * 2)
-        if np.ndim(weights) < 2 and (split := self._split):
+        if (weights is None or weights.ndim == 1) and (split := self._split):
             total[np.ix_(split.columns, split.columns)] = split.rest.gram(weights)
             for columns, table, codes in split.factors:
                 by_level = self.totals(codes, len(table), np.ones(len(self)) if weights is None else weights)
@@ -228,7 +229,8 @@ class Matrix:
         if len(self) < 2 or any((v[self._source_rows(slice(64))] % 1).any() for v in arrays.values()):
             return None
         index = np.int32 if len(self) < 2**28 else np.int64
-        cell, count = np.zeros(len(self), dtype=index), 1
+        cell: IntArray = np.zeros(len(self), dtype=index)
+        count = 1
         for array in arrays.values():
             vector = array[rows]
             low, size = float(vector.min()), int(float(vector.max()) - float(vector.min())) + 1
@@ -236,7 +238,7 @@ class Matrix:
                 cell, count = _renumber(cell, count)
             if count * size > 4 * len(self) or abs(low) > 2**30:
                 return None
-            whole = vector.astype(index)
+            whole: IntArray = vector.astype(index)
             if vector.dtype.kind == "f" and (whole != vector).any():
                 return None
             cell *= size

@@ -122,8 +122,8 @@ class _Simulator:
                 f"Only {usable.sum()} of {count:,} simulations gave a sample that the priors allow. "
                 "Check that the priors and the weight function are in the units of the data."
             )
-        gaps = _scaled(points[usable], gaps[usable])
-        return _Particles(points[usable], params[usable], summaries[usable], log_weights[usable], gaps)
+        scaled = _scaled(points[usable], gaps[usable])
+        return _Particles(points[usable], params[usable], summaries[usable], log_weights[usable], scaled)
 
     @staticmethod
     def _steadied(summaries: FloatArray) -> FloatArray:

@@ -7,7 +7,7 @@ from surveyblend.core.types import FloatArray
 
 def sample_moments(data: FloatArray) -> FloatArray:
     """Means, standard deviations (divisor n) and correlation, in the order of the parent's parameters."""
-    return np.concatenate([data.mean(axis=0), data.std(axis=0), [np.corrcoef(data.T)[0, 1]]])
+    return np.concatenate([data.mean(axis=0), data.std(axis=0), np.diag(np.corrcoef(data.T), 1)])
 
 
 def _log_normal(params: FloatArray, xx: FloatArray, xy: FloatArray, yy: FloatArray) -> FloatArray:

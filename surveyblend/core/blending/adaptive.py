@@ -133,7 +133,7 @@ class AdaptivePosterior:
         """Independent draws (size, p) from a posterior without batch axes."""
         counts = rng.multinomial(size, self.weights)
         shifts = [branch.draw(rng, count) for branch, count in zip(self.branches, counts, strict=True)]
-        return self.survey.value + rng.permutation(np.concatenate(shifts))
+        return np.asarray(self.survey.value + rng.permutation(np.concatenate(shifts)))
 
     @cached_property
     def _shift(self) -> FloatArray:
@@ -263,4 +263,5 @@ def _whitening(noise: FloatArray, directions: FloatArray | None, intercept: bool
 
 def _above_floor(probabilities: FloatArray) -> FloatArray:
     """The distribution of the larger of a floor and an axis's own variance, (floor, variance)."""
-    return np.triu(np.tile(probabilities, (len(probabilities), 1)), 1) + np.diag(probabilities.cumsum())
+    above = np.triu(np.tile(probabilities, (len(probabilities), 1)), 1)
+    return np.asarray(above + np.diag(probabilities.cumsum()))

@@ -69,7 +69,8 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
     if pooled:
         gram = X.gram()
         lacking = _lacking(X, gram)
-        pin = np.diag(lacking * np.where(gram.diagonal() > 0, gram.diagonal(), 1))  # Holds those at zero.
+        size = np.where(gram.diagonal() > 0, gram.diagonal(), 1)
+        pin = np.diag(np.where(lacking, size, 0))  # Holds those at zero.
     try:
         fit, separated = fit_glm(X, y, family, offset=offset, ridge=pin), False
     except SeparationError:
@@ -82,7 +83,7 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
     missed = np.zeros_like(lacking)
     if pooled and lacking.any():
         null = _null_space(gram, lacking)
-        missed = null.any(axis=1)
+        missed[:] = null.any(axis=1)
         estimate = _fill(estimate, null, pooled, UNKNOWN * dispersion / float(family.slope(eta).mean()))
     return SampleFit(estimate, estimate, dispersion, len(X), missed, separated)
 

@@ -72,7 +72,7 @@ def compare_numbers(
         return compare_codes(codes[: len(first)], codes[len(first) :], weights)._replace(
             ks=float(np.abs(below[0] - below[1]).max()),
             mean_difference=(means[1] - means[0]) / np.sqrt(np.mean(variances)),
-            sd_ratio=np.sqrt(variances[1] / variances[0]),
+            sd_ratio=float(np.sqrt(variances[1] / variances[0])),
         )
 
 

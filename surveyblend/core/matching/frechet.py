@@ -37,7 +37,7 @@ def joint_bounds(cell: IntArray, y: IntArray, z: IntArray, weights: FloatArray) 
     """
     share = np.bincount(cell, weights) / weights.sum()
     p, q = _conditional(cell, y, weights), _conditional(cell, z, weights)
-    no_p, no_q = ~p.any(axis=1, keepdims=True), ~q.any(axis=1, keepdims=True)
+    no_p, no_q = (np.asarray(~shares.any(axis=1, keepdims=True)) for shares in (p, q))
     lower, upper = np.zeros((2, p.shape[1], q.shape[1]))
     step = max(1, BLOCK_ENTRIES // lower.size)
     for start in range(0, len(share), step):

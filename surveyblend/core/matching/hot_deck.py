@@ -43,7 +43,7 @@ class Matches(NamedTuple):
     def usage(self, weights: FloatArray, donors: int, power: int) -> FloatArray:
         """For each donor, the sum of a power of the weights that it carries."""
         if self.shared is None:
-            return np.bincount(self.donor, weights**power, donors)
+            return np.bincount(self.donor, weights**power, donors).astype(float)
         return self.shared.usage(weights**power, power)
 
 

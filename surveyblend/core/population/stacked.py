@@ -123,7 +123,7 @@ class Sample:
     def by_group(self, values: FloatArray) -> FloatArray:
         """The sum of the values in each subgroup."""
         if self.n_groups == 1:
-            return values.sum(keepdims=True)
+            return np.array([values.sum()])
         return np.bincount(self.group, values, self.n_groups).astype(float)
 
     def power_sums(self, values: FloatArray) -> FloatArray:

@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
     @property
     def tails(self) -> FloatArray:
-        return np.array([1 - self.level, 1 + self.level])[:, None, None] / 2
+        return np.array([(1 - self.level) / 2, (1 + self.level) / 2]).reshape(2, 1, 1)
 
 
 def side_by_side(tables: Sequence[Rows]) -> Rows:

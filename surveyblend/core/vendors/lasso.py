@@ -25,7 +25,7 @@ class CrossValidation(NamedTuple):
 
     def choose(self, rule: str) -> IntArray:
         """Position of the best penalty (``"min"``), or of the largest within one standard error of it."""
-        best = self.error.argmin(axis=1)
+        best: IntArray = self.error.argmin(axis=1)
         if rule == "min":
             return best
         limit = (self.error + self.standard_error)[np.arange(len(best)), best]

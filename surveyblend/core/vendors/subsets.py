@@ -38,7 +38,8 @@ class Scorer:
     @cached_property
     def _root(self) -> FloatArray:
         """A few rows with the same cross-products as the vendors' errors, (vendors, at most vendors)."""
-        return np.linalg.qr(((self.vendors - self.reference) * np.sqrt(self.shares)).T, mode="r").T
+        errors = (self.vendors - self.reference) * np.sqrt(self.shares)
+        return np.asarray(np.linalg.qr(errors.T, mode="r")).T
 
     def of(self, members: BoolArray) -> FloatArray:
         """Mean squared error of each subset, given as a row of ``members``."""

@@ -45,7 +45,7 @@ def assign_folds(rng: np.random.Generator, reference: Reference, count: int) -> 
     unit = np.arange(len(reference.eta))
     if design.psu is not None:
         unit = np.unique(design.psu, return_inverse=True)[1]
-        keys = [np.bincount(unit, key) for key in keys]
+        keys = [np.bincount(unit, key).astype(float) for key in keys]
     order = np.lexsort([np.round(key / (np.abs(key).max() or 1), 9) for key in keys])
     folds = np.empty(len(order), dtype=np.intp)
     folds[order] = rng.permutation(len(order)) % count

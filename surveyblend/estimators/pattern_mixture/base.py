@@ -246,7 +246,7 @@ class PatternMixture(Estimator):
         if self._terms:
             coords["term"] = self._terms
         dims |= dict.fromkeys([self._estimand, "bias"], tuple(coords))
-        values = {
+        values: dict[str, list[Any]] = {
             self._estimand: [fit.population for fit in self._fits],
             "bias": [fit.mixture.observed - fit.population for fit in self._fits],
             "rho": [fit.parameters.rho for fit in self._fits],
