@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from surveyblend.core.errors import DataError
 from surveyblend.estimators.pattern_mixture.mean import ProxyPatternMixture
@@ -45,7 +45,8 @@ def balance(model: WeightReports, most: int = 40, ax: Axes | None = None) -> Axe
     _check_weighted(model)
     table = model.balance()[["gap_before", "gap_after"]]
     shown = table.iloc[np.sort(np.argsort(-table.abs().max(axis=1).to_numpy(), kind="stable")[:most])]
-    ax, rows = axes(ax, height=1.4 + 0.25 * len(shown)), np.arange(len(shown))
+    width = max(7.0, 5.2 + 0.085 * shown.index.str.len().max())
+    ax, rows = axes(ax, width, 1.4 + 0.25 * len(shown)), np.arange(len(shown))
     ax.axvspan(-0.1, 0.1, color="0.93")
     ax.axvline(0, color="0.5", linewidth=0.8)
     ax.hlines(rows, shown["gap_before"], shown["gap_after"], color="0.7", linewidth=1)
@@ -76,7 +77,8 @@ def weights(model: WeightReports, ax: Axes | None = None) -> Axes:
     ax.axvline(1, color="black", linestyle=":", linewidth=1)
     if low > 0:
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        spaced = LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,))
+        ax.xaxis.set_major_locator(spaced if high > 10 * low else MaxNLocator(6))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
     ax.set(xlabel="Weight over the mean weight", ylabel="Rows")

@@ -13,7 +13,7 @@ from surveyblend.core.types import FloatArray
 from surveyblend.spec.columns import is_number
 from surveyblend.spec.frames import as_frame, series_of
 from surveyblend.spec.messages import listed, suggestion
-from surveyblend.spec.sampling import read_weights
+from surveyblend.spec.sampling import LEAST_MEAN_WEIGHT, read_weights
 
 MARGIN_SLACK = 0.02  # how far rounding may take a margin's sum from 1, or from 100
 
@@ -67,11 +67,12 @@ class Population:
             rounding, or it holds counts that sum to ``size``. A tuple of columns takes a joint margin by
             tuples of levels. A numeric column may take its mean instead.
         size : float, optional
-            Needed for totals, and for a sample that is a large part of the population.
+            Needed for totals, and for a sample that is a large part of the population. By default the
+            sum of the counts, where several margins agree on it.
         """
         if not len(margins):
             raise DataError("from_margins needs at least one margin.")
-        tables = []
+        tables, sums = [], {}
         means: dict[str, float] = {}
         for key, shares in margins.items():
             if is_number(shares):
@@ -82,11 +83,7 @@ class Population:
             total = weights.sum()
             if (weights < 0).any():
                 raise DataError(f"The margin of {key!r} has a negative share.")
-            if not any(whole and abs(total / whole - 1) <= MARGIN_SLACK + 1e-12 for whole in (1, 100, size)):
-                raise DataError(
-                    f"The margin of {key!r} sums to {total:.10g}, not to 1 or 100. Is a level missing? "
-                    "If these are counts, give their sum as size=."
-                )
+            sums[key] = total
             joint = isinstance(key, tuple)
             if joint and not all(isinstance(level, tuple) and len(level) == len(key) for level in given):
                 raise DataError(
@@ -95,8 +92,8 @@ class Population:
             frame = (
                 pd.DataFrame(list(given), columns=list(key)) if joint else pd.DataFrame({key: list(given)})
             )
-            tables.append(Cells(frame, weights / total, is_margin=True))
-        return cls(size, tuple(tables), means)
+            tables.append(Cells(frame, weights / (total or 1), is_margin=True))
+        return cls(_margins_size(sums, size), tuple(tables), means)
 
     @classmethod
     def from_totals(cls, totals: Mapping[str, float], size: float | None = None) -> Self:
@@ -152,8 +149,8 @@ class Population:
         weights : str, optional
             The column of weights, or of each cell's count.
         size : float, optional
-            By default the sum of the weights, or the number of rows. Weights that sum to 1 are shares, and
-            leave the size unknown.
+            By default the sum of the weights, or the number of rows. Weights that sum to 1 or 100, and
+            fractional ones that average under 1.5, are relative and leave the size unknown.
         """
         table = as_frame(frame, "The population")
         if not len(table):
@@ -165,9 +162,26 @@ class Population:
             if weights is None
             else read_weights(series_of(table, weights), "the population")
         )
-        if size is None and abs(counts.sum() - 1) > MARGIN_SLACK:
-            size = float(counts.sum())
+        total, fractional = counts.sum(), (counts % 1).any()
+        percent = weights is not None and abs(total / 100 - 1) <= MARGIN_SLACK * fractional
+        normalised = fractional and total < LEAST_MEAN_WEIGHT * np.count_nonzero(counts)
+        if size is None and not (percent or normalised or total == 1):
+            size = float(total)
         return cls(size, (Cells(table, counts, is_margin=False),))
+
+
+def _margins_size(sums: dict[Any, float], size: float | None) -> float | None:
+    """Check each margin's sum. Several margins of counts that agree give the size."""
+    totals = np.array(list(sums.values()))
+    if size is None and len(totals) > 1 and totals.min() > 200 and np.allclose(totals, totals[0], rtol=1e-3):
+        return float(totals[0])
+    for key, total in sums.items():
+        if not any(whole and abs(total / whole - 1) <= MARGIN_SLACK + 1e-12 for whole in (1, 100, size)):
+            raise DataError(
+                f"The margin of {key!r} sums to {total:.10g}, not to 1 or 100. Is a level missing? "
+                "If these are counts, give their sum as size=."
+            )
+    return size
 
 
 def _numbers(values: Any, what: str) -> dict[Any, float]:

@@ -95,7 +95,11 @@ def read_question(data: Data, expression: Expression, rows: IntArray, reading: s
             raise _unanswered(data, name, rows)
         if reading in ("auto", "binary"):
             low, high = (0.0, 1.0) if low == high and low in (0, 1) else (low, high)
-            if reading == "binary" or (low, high) in ((0, 1), (1, 2)):
+            if (
+                reading == "binary"
+                or (low, high) == (0, 1)
+                or ((low, high) == (1, 2) and not expression.code)
+            ):
                 codes = (column == low).view(np.int8) + 2 * (column == high).view(np.int8)
                 if low < high and ((codes > 0) == present(column)).all():
                     return Question(name, Answers(codes, 2), (plain_level(low), plain_level(high)), True)

@@ -13,6 +13,8 @@ from surveyblend.spec.columns import Factor, holds_numbers, is_number, read_fact
 from surveyblend.spec.design import LONELY_PSU, Design
 from surveyblend.spec.messages import counted, listed
 
+LEAST_MEAN_WEIGHT = 1.5  # weights that average less were normalised, and give no population size
+
 
 def read_weights(series: pd.Series, where: str) -> FloatArray:
     """Numbers that are all known, finite and not negative, and not all zero."""

@@ -110,6 +110,7 @@ def _join_categoricals(pieces: list[pd.Series | None], sizes: list[int], lead: i
     # An ordered Categorical sets the order. So does the leading sample's, unless another contradicts it.
     ordered = [k for k in dtypes if dtypes[k].ordered]
     guide = lead if lead in ordered or (not ordered and lead in factors) else (ordered or list(factors))[0]
+    guide = next((k for k in ordered if set(factors[k].levels) > set(factors[guide].levels)), guide)
     first = factors[guide].levels if guide in dtypes else ()
     rank = {level: position for position, level in enumerate(first)}
     ranks = [[rank[level] for level in factors[k].levels if level in rank] for k in dtypes]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surveyblend.core import linalg
-from surveyblend.core.errors import DataError
+from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.population.calibration import calibrate
 from surveyblend.core.types import FloatArray, IntArray
@@ -47,6 +47,7 @@ class Targets:
         self.size = population.size
         self.rows: Rows | None = None
         self._levels: list[tuple[str, Factor, IntArray, Cells]] = []
+        self._averaged: list[str] = []  # numeric columns of whose margin only the mean is used
         known = {**population.means, "Intercept": 1.0}
         chosen: dict[int, list[Block]] = {}
         for block in filter(None, model.encoder.blocks):
@@ -72,6 +73,7 @@ class Targets:
             self.size = self.size or self._implied_size()
             known |= {name: total / self.size for name, total in population.totals.items()}
         self._check_known(known)
+        self._check_used({**population.means, **population.totals})
         self.mean: FloatArray = np.array([known[name] for name in model.terms])
 
     def _check_known(self, known: dict[str, float]) -> None:
@@ -93,6 +95,26 @@ class Targets:
         raise DataError(
             f"The population has no figure for {listed(lacking)}, which the formula needs. {hint}"
         )
+
+    def _check_used(self, figures: dict[str, float]) -> None:
+        """A figure for a level that the sample lacks would otherwise pass to the baseline."""
+        unused = [name for name, value in figures.items() if name not in (*self._model.terms, "Intercept")]
+        prefixes = tuple(f"{name}[T." for name in self._model.factors)
+        if levels := [n for n in unused if n.startswith(prefixes) and "]:" not in n and figures[n]]:
+            raise DataError(
+                f"The population has a figure for {listed(levels)}, and the model has no such column. Either "
+                "the sample lacks that level, or its baseline is another. Merge the level, or reorder them."
+            )
+        if unused:
+            self._notes.append(f"The population's figure for {listed(unused)} was not used.")
+
+    def require_factors(self) -> None:
+        """Raise an error if a margin gives shares that weights for a numeric column would not meet."""
+        for name in self._averaged:
+            raise FormulaError(
+                f"The population gives a share for each value of {name!r}, which is numeric. To meet every "
+                f"share, write C({name}). To meet only the mean, write I({name})."
+            )
 
     def _implied_size(self) -> float:
         """The size that totals give where the columns hold a full set of dummies."""
@@ -119,11 +141,9 @@ class Targets:
             crossed = {e.name: factor for e in term if e in values and (factor := values[e].factor)}
             if (name := ":".join(crossed)) in self._model.factors:
                 self._levels.append((name, cross(list(crossed.values())), rows, table))
-        plain = [e.name for e in values if e.code is None and not values[e].factor]
-        if table.is_margin and plain and len(rows) > 2 and table.frame.shape[1] == 1:
-            self._notes.append(
-                f"{listed(plain)} is numeric, so only its mean counts. C(...) uses each level."
-            )
+        if table.is_margin:
+            plain = [e.name for e in values if e.code is None and not values[e].factor]
+            self._averaged += [name for name in plain if table.frame[name].nunique() > 2]
         return Rows(replace(X, label=LABEL), table.weights[rows])
 
     def require_levels(self, sample: Sample, both_ways: bool = False) -> None:

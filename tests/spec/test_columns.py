@@ -108,3 +108,10 @@ def test_outcomes_outside_the_family(values, family):
     data = Data(pd.DataFrame({"y": values}))
     with pytest.raises(sb.DataError, match="outcome 'y'"):
         read_outcome(data, data.formula("y ~ 1").outcomes[0], family)
+
+
+def test_the_fuller_ordered_categorical_sets_the_order():
+    levels = ["low", "mid", "high"]
+    short, full = (pd.DataFrame({"g": pd.Categorical(v, v, ordered=True)}) for v in (levels[::2], levels))
+    for data in (sb.stack(a=short, b=full), sb.stack(a=full, b=short)):
+        assert data["g"].dtype == full["g"].dtype

@@ -194,6 +194,14 @@ def adaptive_posterior(
     return AdaptivePosterior(survey, branches, special.softmax(np.stack(log_weights), axis=0))
 
 
+def moderated(cross: FloatArray, survey: FloatArray, panel: FloatArray) -> FloatArray:
+    """The covariance of two estimates of a single number, held below both their variances.
+
+    Above either, one estimate would get a negative weight, on the word of a noisy variance.
+    """
+    return cross if cross.shape[-1] > 1 else np.minimum(cross, (1 - 1e-6) * np.minimum(survey, panel))
+
+
 def _patterns(
     survey: FloatArray, panel: FloatArray, noise: FloatArray, directions: FloatArray | None, intercept: bool
 ) -> list[tuple[float, FloatArray, FloatArray]]:

@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
 
     def safe_interval(self, level: float) -> tuple[FloatArray, FloatArray]:
         """Safe intervals, which are unbounded where the survey has nothing to say."""
-        lower, upper = safe_interval(self.survey.marginal, [panel.marginal for panel in self.panels], level)
+        lower, upper = safe_interval(self.survey.marginal, [panel.joint for panel in self.panels], level)
         return np.where(self.survey.missed, -np.inf, lower), np.where(self.survey.missed, np.inf, upper)
 
     def conflict(self, panel: SampleFit) -> tuple[FloatArray, FloatArray]:

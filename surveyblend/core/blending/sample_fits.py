@@ -12,7 +12,7 @@ from surveyblend.core import linalg
 from surveyblend.core.blending.published import LeastSquares
 from surveyblend.core.blending.small_sample import survey_estimates
 from surveyblend.core.errors import DataError
-from surveyblend.core.estimate import Estimate, invert
+from surveyblend.core.estimate import Estimate, diagonal, invert
 from surveyblend.core.families import GAUSSIAN, Binary, Family
 from surveyblend.core.glm import SeparationError, check_rank, fit_glm, weak_ridge
 from surveyblend.core.matrix import Matrix
@@ -79,13 +79,18 @@ def fit_panel(rows: Rows, family: Family, pooled: Pooled | None = None) -> Sampl
     eta = X @ fit.coef if offset is None else X @ fit.coef + offset
     df = len(X) - int(np.count_nonzero(~lacking))
     dispersion = _dispersion(X, y, eta, family, np.ones(len(X)), df, separated)
-    estimate = Estimate(fit.coef, dispersion * invert(fit.information), float(df))
+    bread = invert(fit.information)
+    estimate = Estimate(fit.coef, dispersion * bread, float(df))
     missed = np.zeros_like(lacking)
     if pooled and lacking.any():
         null = _null_space(gram, lacking)
         missed[:] = null.any(axis=1)
         estimate = _fill(estimate, null, pooled, UNKNOWN * dispersion / float(family.slope(eta).mean()))
-    return SampleFit(estimate, estimate, dispersion, len(X), missed, separated)
+    # The panel's own intervals must also hold when its errors have unequal variances.
+    sandwich = diagonal(bread @ X.gram(family.working(y, eta)[0] ** 2) @ bread)
+    ratio = np.sqrt(np.maximum(sandwich / diagonal(estimate.covariance), 1))
+    marginal = estimate._replace(covariance=estimate.covariance * np.outer(ratio, ratio))
+    return SampleFit(marginal, estimate, dispersion, len(X), missed, separated)
 
 
 def fit_survey(

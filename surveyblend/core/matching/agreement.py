@@ -41,7 +41,8 @@ def quantile_groups(values: FloatArray, groups: int = GROUPS) -> IntArray:
     """Codes for groups of about equal size, or for the values themselves if there are no more of them."""
     cuts = np.unique(values)
     if len(cuts) > groups:
-        cuts = np.unique(np.quantile(values, np.arange(1, groups) / groups, method="inverted_cdf"))
+        found = np.quantile(values, np.arange(1, groups) / groups, method="inverted_cdf")
+        cuts = np.unique(np.minimum(found, cuts[-2]))  # a cut at the maximum would divide nothing
     return np.searchsorted(cuts, values)
 
 

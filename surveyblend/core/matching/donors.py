@@ -1,6 +1,6 @@
 """Each recipient's nearest donors, and the share that each has in its imputed value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,8 @@ from scipy import sparse
 from surveyblend.core.matching.donor_search import Pairs, nearest_pairs
 from surveyblend.core.matching.points import ROUNDING, Cells, Points
 from surveyblend.core.types import FloatArray, IntArray
+
+MOST_PASSED = 40  # how many light donors a recipient may pass over
 
 
 def _pick(rng: np.random.Generator, mass: FloatArray, first: IntArray, stop: IntArray) -> IntArray:
@@ -86,6 +88,39 @@ def nearest_donors(
     mass = totals[pairs.donor] * np.where(tied, np.clip(places, 0, 1)[recipient], 1.0)
     share = mass / np.bincount(recipient, mass)[recipient]
     return Neighbours(seeking, giving, pairs, share, weights / totals[giving.of_row])
+
+
+def weighted_donors(
+    recipients: FloatArray | Points, donors: FloatArray | Points, k: int, weights: FloatArray
+) -> Neighbours:
+    """Near donors that stand for their population: each serves in proportion to its weight.
+
+    Nearness alone would copy the unweighted sample. So a recipient goes through the donors from the nearest
+    on, and accepts each with a chance in proportion to its weight. For ``k`` = 1 the heaviest donor nearby is
+    always accepted. Equal weights give `nearest_donors`.
+    """
+    if np.ptp(weights) <= ROUNDING * weights.max():
+        return nearest_donors(recipients, donors, k)
+    rate = 2 / (k + 1)  # the same mean rank as a choice among the k nearest
+    reach = int(min(np.ceil(5 * weights.max() / weights.mean() / rate), MOST_PASSED + 2 * k))
+    near = nearest_donors(recipients, donors, reach, weights)
+    (recipient, donor, distance), cells = near.pairs, near.donors
+    totals, counts = np.bincount(cells.of_row, weights), cells.counts
+    heaviest = np.maximum.reduceat(weights[cells.order], cells.starts)
+    others = (totals - heaviest) / np.maximum(counts - 1, 1)
+    first = near._starts[:-1]
+    unit = (rate * (1 - ROUNDING) / np.maximum.reduceat(heaviest[donor], first))[recipient]
+    passed = np.log1p(-unit * heaviest[donor])
+    passed += (counts[donor] - 1) * np.log1p(-np.minimum(unit * others[donor], 1 - ROUNDING))
+    # Donors at one distance are offered together, and share the chance that one of them is accepted.
+    apart = np.diff(distance, prepend=0) > ROUNDING * distance + near.recipients.points.tolerance()[recipient]
+    apart[first] = True
+    ring, owner = np.cumsum(apart) - 1, recipient[apart]
+    passed = np.maximum(np.bincount(ring, passed), -50)
+    before = np.cumsum(passed) - passed
+    chance = np.exp(before - before[ring[first]][owner]) * -np.expm1(passed)
+    mass = totals[donor] * (chance / np.bincount(ring, totals[donor]))[ring]
+    return replace(near, share=mass / np.bincount(recipient, mass)[recipient])
 
 
 def local_residuals(donors: FloatArray | Points, values: FloatArray, k: int = 2) -> FloatArray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surveyblend.core import linalg
-from surveyblend.core.matching.donors import nearest_donors, resample_donors
+from surveyblend.core.matching.donors import resample_donors, weighted_donors
 from surveyblend.core.matching.fusion import PartialPrior, Regressions, Summary, propose_regressions
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.sampler import independence_metropolis
@@ -186,7 +186,7 @@ def match_missing(
             known = draw_missing(rng, fit, X, known)
         pool: IntArray = np.flatnonzero(~np.isnan(donors[1][:, j]) & (weights > 0))
         pool = pool[resample_donors(rng, np.zeros(len(pool), dtype=np.intp))]
-        near = nearest_donors(predict(X, known)[rows, j], offered[pool, j], k, weights[pool])
+        near = weighted_donors(predict(X, known)[rows, j], offered[pool, j], k, weights[pool])
         filled[rows, j] = donors[1][pool[near.draw(rng)[0]], j]
     return filled
 

@@ -8,7 +8,7 @@ import numpy as np
 from surveyblend.core.estimate import Estimate
 from surveyblend.core.matching.agreement import percentiles
 from surveyblend.core.matching.assignment import assign
-from surveyblend.core.matching.donors import Neighbours, local_residuals, nearest_donors
+from surveyblend.core.matching.donors import Neighbours, local_residuals, nearest_donors, weighted_donors
 from surveyblend.core.matching.fused_means import Files
 from surveyblend.core.matching.points import Points
 from surveyblend.core.types import FloatArray, IntArray
@@ -48,12 +48,16 @@ class Matches(NamedTuple):
 
 
 class Deck(NamedTuple):
-    """Outcomes that one donor gives together. Donors and recipients are positions among the usable rows."""
+    """Outcomes that one donor gives together. Donors and recipients are positions among the usable rows.
+
+    A deck that ``follows`` keeps each recipient's donor from the decks before it, if he has these outcomes.
+    """
 
     outcomes: tuple[str, ...]
     donors: IntArray
     recipients: IntArray
-    matches: Matches
+    follows: bool
+    matches: Matches = Matches(np.arange(0), np.empty(0))
 
 
 class Rule(NamedTuple):
@@ -77,8 +81,20 @@ class Rule(NamedTuple):
         seeking, giving = (side.ranked() if self.rank else side.points for side in (recipients, donors))
         if self.max_uses is not None:
             return Matches(*assign(rng, seeking, giving, self.max_uses))
-        near = nearest_donors(seeking, giving, self.k, donors.weights)
-        return Matches(*near.draw(rng), near if self.average else None)
+        if not self.rank:
+            near = weighted_donors(seeking, giving, self.k, donors.weights)
+            return Matches(*near.draw(rng), near if self.average else None)
+        aims = _covering(seeking, giving) if np.ptp(donors.weights) else seeking
+        near = nearest_donors(aims, giving, 1, donors.weights)
+        donor = near.draw(rng)[0]
+        return Matches(donor, seeking.paired(giving.take(donor)), near if self.average else None)
+
+
+def _covering(seeking: Points, giving: Points) -> Points:
+    """The donor whose weight covers each recipient's percentile. The nearest would slight heavy ones."""
+    wanted, offered = (2 * side.classes + side.numeric[:, 0] for side in (seeking, giving))
+    order = np.argsort(offered)
+    return giving.take(order[np.searchsorted(offered[order], wanted - 1e-9)])
 
 
 def _influence(
@@ -91,7 +107,7 @@ def _influence(
     noise instead, so that it adds up within the donor's cluster; a contrast with k neighbours keeps
     1 - 1 / k of a cluster's effect, so many are needed.
     """
-    (_, donors, recipients, matches), weights = deck, files.weights
+    (_, donors, recipients, _, matches), weights = deck, files.weights
     own, gaps, fused = weights[donors, None], np.isnan(values[recipients]), values.copy()
     fused[recipients] = np.where(gaps, matches.carry(values[donors]), values[recipients])
     carried, squares = (

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from surveyblend.core.blending.adaptive import AdaptivePosterior, adaptive_posterior
+from surveyblend.core.blending.adaptive import AdaptivePosterior, adaptive_posterior, moderated
 from surveyblend.core.blending.safe import safe_interval
 from surveyblend.core.estimate import Estimate
 from surveyblend.core.population.limits import ratio
 from surveyblend.core.population.methods import Linearised, Piece
 from surveyblend.core.population.stacked import Answers, Tally
-from surveyblend.core.population.table_rows import Request, Rows, table_rows
+from surveyblend.core.population.table_rows import Request, Rows, events, limits_at, table_rows
 from surveyblend.core.types import FloatArray
+
+SAFE_EVENTS = 10  # with fewer, a one-sided limit is too rough to be drawn in
 
 
 def _row_values(piece: Piece) -> FloatArray:
@@ -68,7 +70,9 @@ class Blend(NamedTuple):
     def posterior(self, direct: Rows, adjusted: Rows) -> AdaptivePosterior:
         """The posterior of each row by itself, from the two estimates' 95% rows."""
         survey, panel, cross = _normal_forms(direct, adjusted, 0.95)
-        return adaptive_posterior(survey, [panel], cross=cross)
+        return adaptive_posterior(
+            survey, [panel], cross=moderated(cross, survey.covariance, panel.covariance)
+        )
 
     def draw(self, rng: np.random.Generator, size: int) -> FloatArray:
         """Draws from the posterior of the whole population's estimate."""
@@ -78,6 +82,22 @@ class Blend(NamedTuple):
         draws = self.posterior(direct, adjusted).draw(rng, size)[:, 0]
         return np.clip(draws, 0.0, 1.0) if self.request.share else draws
 
+    def _safe(self, direct: Rows, adjusted: Rows) -> FloatArray:
+        """The direct interval, with its error rate split between the two tails as the panel suggests."""
+        request = self.request
+        survey, panel, cross = _normal_forms(direct, adjusted, request.level)
+        usual = np.array([direct["lower"], direct["upper"]])
+        middle = np.nan_to_num(usual.mean(axis=0))[..., None]  # the direct interval may be lopsided
+        safe = np.array(safe_interval(survey._replace(value=middle), [panel], request.level, cross=cross))
+        few = request.indicator & (events(self.direct) < SAFE_EVENTS)
+        if request.pairs is None:
+            tails = special.ndtr((safe - middle) / survey.sd)[..., 0]
+            found = limits_at(self.direct, self.direct.spread(), request, tails)
+        else:
+            found, few = safe[..., 0], few[request.pairs[0]] | few[request.pairs[1]]
+        widest = [np.minimum(found[0], usual[0]), np.maximum(found[1], usual[1])]
+        return np.where(few, widest, found)[..., None]
+
     def rows(self) -> Rows:
         """The blended rows, with the safe limits."""
         level = self.request.level
@@ -85,19 +105,18 @@ class Blend(NamedTuple):
         posterior = self.posterior(direct, adjusted)
         if level != 0.95:
             direct, adjusted = self.ingredients(level)
-        survey, panel, cross = _normal_forms(direct, adjusted, level)
-        # The direct interval may be lopsided. The safe one moves about its middle.
-        middle = np.nan_to_num(direct["lower"] + direct["upper"])[..., None] / 2
-        safe = safe_interval(survey._replace(value=middle), [panel], level, cross=cross)
-        usable = direct["upper"] > direct["lower"]
-        found = [posterior.mean, posterior.sd, *posterior.interval(level), *safe]
+        usable, variance = (
+            direct["upper"] > direct["lower"],
+            _normal_forms(direct, adjusted, level)[0].sd ** 2,
+        )
+        found = [posterior.mean, posterior.sd, *posterior.interval(level), *self._safe(direct, adjusted)]
         names = "estimate", "sd", "lower", "upper", "safe_lower", "safe_upper"
         rows = dict(direct)
         for name, column in zip(names, found, strict=True):
             rows[name] = np.where(usable, column[..., 0], direct[name.removeprefix("safe_")])
             if self.request.indicator and self.request.pairs is None and name != "sd":
                 rows[name] = np.clip(rows[name], 0.0, 1.0 if self.request.share else np.inf)
-        gain = np.where(usable, survey.covariance[..., 0, 0] / posterior.sd[..., 0] ** 2, 1.0)
+        gain = np.where(usable, (variance / posterior.sd**2)[..., 0], 1.0)
         rows["effective_n"] = direct["effective_n"] * gain
         rows["n"], rows["missing"] = (direct[name] + adjusted[name] for name in ("n", "missing"))
         return rows

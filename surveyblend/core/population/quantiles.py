@@ -85,11 +85,15 @@ def modelled_quantiles(
     ``shares`` takes a value and returns the subgroups' rows and the pairs' correlations. An outcome with
     few distinct answers has them all on the grid. Otherwise the curve is linear between grid values.
     """
-    grid = np.unique(answers)
+    distinct, counts = np.unique(answers, return_counts=True)
+    grid = distinct
     discrete = len(grid) <= GRID
     if not discrete:
         wanted = np.concatenate([np.linspace(0, 1, GRID + 1), _TAIL, 1 - _TAIL])
         grid = np.unique(np.quantile(answers, wanted, method="inverted_cdf"))
+        # The curve jumps at a tied answer, so it is also fitted just below one.
+        heaps = np.intersect1d(grid[1:], distinct[counts > 1])
+        grid = np.union1d(grid, np.nextafter(heaps, -np.inf))
     # Only the stretch of the grid that brackets every subgroup's limits is modelled.
     low, high = np.searchsorted(grid, np.quantile(answers, [levels.min(), levels.max()]))
     found = [shares(value) for value in grid[low : high + 1]]
@@ -109,6 +113,7 @@ def modelled_quantiles(
         before = np.maximum(place - 1, 0)
         back = limits.ratio(curve[groups, place] - level, curve[groups, place] - curve[groups, before])
         value = grid[place] - (0 if discrete else np.clip(back, 0, 1) * (grid[place] - grid[before]))
+        value = np.where(np.nextafter(value, np.inf) == grid[place], grid[place], value)
         unknown = np.isnan(curve).any(axis=1) | (curve[:, -1] < level - _ROUNDING)
         return np.where(unknown, np.nan, value)[:, None], place
 

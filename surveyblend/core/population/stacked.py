@@ -253,9 +253,8 @@ class Sample:
         if not design.replicates:
             return None if design.psu is None else self._clusters[0]
         # Rows of one PSU are cut by the same replicates, however their weights were rounded or raked.
-        live = np.flatnonzero(design.weights)
-        deepest = min(float((w[live] / design.weights[live]).min()) for w in design.replicates.weights)
-        cut, pattern = design.weights * (1 + deepest) / 2, np.zeros(len(design.weights))
+        deepest = design.replicates.weights.min(axis=0)
+        cut, pattern = (design.weights + deepest) / 2, np.zeros(len(design.weights))
         for number, weights in enumerate(design.replicates.weights):
             pattern += np.sin(1.0 + number**2) * (weights < cut)
         return np.unique(pattern, return_inverse=True)[1]

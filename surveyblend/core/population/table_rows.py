@@ -54,8 +54,14 @@ def limits_at(fit: Linearised, spread: Spread, request: Request, probability: Fl
         return limits.wilson_limits(share, size, spread.degrees(), probability)
     plain = np.maximum(limits.wald_limits(value, spread, probability), 0.0)
     rare = unit * limits.wilson_limits(share, kish, spread.degrees(), probability)
-    few = (kish * share < limits.FEW_EVENTS) & (np.abs(rare - value) > np.abs(plain - value))
-    return np.where(few, rare, plain)
+    few = events(fit) < limits.FEW_EVENTS
+    return np.where(few & (np.abs(rare - value) > np.abs(plain - value)), rare, plain)
+
+
+def events(fit: Linearised) -> FloatArray:
+    """The effective number of rows that gave the rarer answer to a yes/no question."""
+    share = np.clip(ratio(fit.value, fit.unit[:, None]), 0.0, 1.0)
+    return np.asarray(fit.sizes.kish[:, None] * np.minimum(share, 1 - share))
 
 
 def group_rows(fit: Linearised, spread: Spread, request: Request) -> Rows:

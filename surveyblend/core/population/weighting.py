@@ -7,7 +7,7 @@ import numpy as np
 
 from surveyblend.core.errors import DataError
 from surveyblend.core.matrix import Matrix
-from surveyblend.core.population.calibration import Tilt, calibrate, pool, whitener
+from surveyblend.core.population.calibration import Tilt, calibrate, linear, pool, raking, whitener
 from surveyblend.core.population.tabulation import Scores
 from surveyblend.core.types import BoolArray, FloatArray, IntArray
 from surveyblend.core.variance import Replicates
@@ -98,6 +98,30 @@ def calibrated(
     )
 
 
+def _scaled_and_calibrated(
+    X: Matrix,
+    base: FloatArray,
+    totals: FloatArray,
+    tilt: Tilt,
+    reference: Scores | None,
+    start: FloatArray | None,
+) -> Weighting:
+    """Scale the base weights to the population first. Bounds follow that scale, so it is a parameter too."""
+    base = base * (totals[0] / base.sum())
+    found = calibrated(X, base, totals, tilt, reference, start)
+    if tilt in (raking, linear):  # the intercept absorbs the scale
+        return found
+    bread = np.pad(found.bread, (0, 1))
+    bread[:, -1] = -np.append(found.bread @ totals, 1.0) / totals[0]
+    return replace(
+        found,
+        own=(*found.own, Scores(None, base)),
+        reference=(*found.reference, Scores(None, -reference.times)) if reference else (),
+        slopes=(*found.slopes, Scores(None, found.weights)),
+        bread=bread,
+    )
+
+
 def to_reference(
     X: Matrix, base: FloatArray, reference: Scores, replicates: Replicates | None, tilt: Tilt
 ) -> Weighting:
@@ -107,7 +131,7 @@ def to_reference(
 
     def fit(weights: FloatArray, base: FloatArray, start: FloatArray | None) -> Weighting:
         totals = column_totals(other, weights)
-        return calibrated(X, base * (totals[0] / base.sum()), totals, tilt, Scores(other, weights), start)
+        return _scaled_and_calibrated(X, base, totals, tilt, Scores(other, weights), start)
 
     found = fit(reference.times, base, None)
     return found.refitted(replicates, lambda w: fit(w, base * ~unseen(X, other, w), found.coef).weights)
@@ -119,7 +143,7 @@ def to_totals(
     """Calibrate base weights, and each replicate of them, to known totals."""
 
     def fit(base: FloatArray, start: FloatArray | None) -> Weighting:
-        return calibrated(X, base * (totals[0] / base.sum()), totals, tilt, None, start)
+        return _scaled_and_calibrated(X, base, totals, tilt, None, start)
 
     found = fit(base, None)
     return found.refitted(replicates, lambda weights: fit(weights, found.coef).weights)

@@ -9,7 +9,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from surveyblend.core import linalg
-from surveyblend.core.blending.adaptive import adaptive_posterior
+from surveyblend.core.blending.adaptive import adaptive_posterior, moderated
 from surveyblend.core.estimate import Estimate, diagonal
 from surveyblend.core.types import FloatArray, IntArray
 
@@ -61,7 +61,7 @@ class ErrorModel:
         blend = adaptive_posterior(
             Estimate(survey, own, n - p),
             [Estimate(survey + self.bias + noise, panel, m - p)],
-            cross=None if self.cross is None else self.cross / n,
+            cross=None if self.cross is None else moderated(self.cross / n, own, panel),
             directions=self.directions,
             intercept=self.intercept,
         )

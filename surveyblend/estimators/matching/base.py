@@ -24,7 +24,7 @@ from surveyblend.estimators.matching.diagnostics import compare_files, compare_r
 from surveyblend.estimators.matching.files import numeric_outcomes, read_files, read_formula
 from surveyblend.results.idata import Draws
 from surveyblend.results.tables import labels
-from surveyblend.spec.columns import Factor, as_span
+from surveyblend.spec.columns import MOST_CODES, Factor, as_span
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
 from surveyblend.spec.encoder import Encoder, learn_encoder, refuse_levels
@@ -170,8 +170,8 @@ class Matcher(TransformerMixin, Estimator):  # type: ignore[misc]
         if not all(weights[rows].any() for rows in sides[name]):
             raise DataError(f"No value of {name!r} was imputed.")
         column = filled.column(name, as_labels=True)
-        if isinstance(column, Factor):
-            column = column.used()
+        if isinstance(column, Factor) or len(np.unique(column)) <= MOST_CODES:
+            column = filled.factor(name)
             index = pd.CategoricalIndex(column.levels, column.levels, name=name)
             shares = [column.counts(rows, weights[rows]) / weights[rows].sum() for rows in sides[name]]
         else:

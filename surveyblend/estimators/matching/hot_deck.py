@@ -1,7 +1,7 @@
 """Hot-deck matching: each recipient takes the real values of a donor like it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -30,9 +30,9 @@ MOST_LEVELS = 30  # of an outcome whose shares are summarised
 class HotDeck(Matcher):
     """Fill each gap with the value of a donor that resembles its row in the common variables.
 
-    Outcomes of the same file come from one donor. Like any hot deck, it makes outcomes of different files
-    independent given the common variables. `summary` gives each outcome's mean, or its levels' shares, in
-    the fused file, with standard errors that allow for the reuse of donors.
+    Outcomes of the same file come from one donor, as far as he has them. Like any hot deck, it makes outcomes
+    of different files independent given the common variables. `summary` gives each outcome's mean, or its
+    levels' shares, in the fused file, with standard errors that allow for the reuse of donors.
 
     Parameters
     ----------
@@ -54,8 +54,8 @@ class HotDeck(Matcher):
     ties : {"random", "average"}
         Whether one of equally near donors is drawn, or their values are averaged.
     design : Design, optional
-        Its columns describe every file that has them. Donors are drawn, and averaged, in proportion to their
-        weights, and those with no weight never give.
+        Its columns describe every file that has them. Donors serve in proportion to their weights, so
+        the nearest may be passed over for a heavier one nearby.
     draws, chains, random_state
         As for every estimator.
 
@@ -134,18 +134,11 @@ class HotDeck(Matcher):
             raise FormulaError(
                 f"method='rank' needs one numeric or ordered variable, unlike {self.formula!r}."
             )
-        self._side, self._decks, rng = Side(points, self._files.weights), [], self._rng()
-        for outcomes in self._groups(data):
-            complete = data.present(*outcomes)[self._usable]
-            donors, recipients = (
-                np.flatnonzero(complete & (self._files.weights > 0)),
-                np.flatnonzero(~complete),
-            )
-            if not len(donors):
-                raise DataError(f"There is no donor: no usable row has {listed(outcomes)}.")
-            seeking = self._side.take(recipients)
-            matches = self._match(rng, outcomes, donors, seeking, data, self._usable[recipients])
-            self._decks.append(Deck(outcomes, donors, recipients, matches))
+        self._side = Side(points, self._files.weights)
+        self._decks = [self._deck(data, *group) for group in self._groups(data)]
+        sides = [(self._usable[deck.recipients], self._side.take(deck.recipients)) for deck in self._decks]
+        dealt = self._deal(self._rng(), data, sides)
+        self._decks = [d._replace(matches=found) for d, (_, found) in zip(self._decks, dealt, strict=True)]
         data.notes.append("The files' outcomes are taken to be independent given the common variables.")
         self.matches_ = self._match_table()
 
@@ -162,15 +155,63 @@ class HotDeck(Matcher):
         if len(levels) > MOST_LEVELS:
             data.notes.append(f"{name!r} has over {MOST_LEVELS} levels. The summary shows its mode.")
 
-    def _groups(self, data: Data) -> list[tuple[str, ...]]:
-        """Outcomes travel together if the same files have them, and some row has them all."""
-        by_files: dict[tuple[bool, ...], list[str]] = {}
+    def _groups(self, data: Data) -> list[tuple[tuple[str, ...], bool]]:
+        """Outcomes that the same rows have, and whether they follow other outcomes of the same files."""
+        by_files: dict[tuple[bool, ...], dict[bytes, list[str]]] = {}
         for name in self._outcomes:
-            by_files.setdefault(files_with(data, data.present(name)), []).append(name)
-        groups: list[tuple[str, ...]] = []
-        for names in by_files.values():
-            groups += [tuple(names)] if data.present(*names).any() else [(name,) for name in names]
+            present = data.present(name)
+            patterns = by_files.setdefault(files_with(data, present), {})
+            patterns.setdefault(np.packbits(present).tobytes(), []).append(name)
+        groups = []
+        for patterns in by_files.values():
+            if len(patterns) > 1:
+                names = listed(name for names in patterns.values() for name in names)
+                if self._rule.max_uses is not None:
+                    raise DataError(
+                        f"{names} are missing in different rows of their file, so under max_uses one donor "
+                        "cannot give them all. Fill that file's own gaps first, or match them one at a time."
+                    )
+                data.notes.append(f"Where a donor lacks one of {names}, the nearest who has it gives it.")
+            fullest_first = sorted(patterns.values(), key=lambda names: -data.present(names[0]).sum())
+            groups += [(tuple(names), k > 0) for k, names in enumerate(fullest_first)]
         return groups
+
+    def _deck(self, data: Data, outcomes: tuple[str, ...], follows: bool) -> Deck:
+        known, weights = data.present(*outcomes)[self._usable], self._files.weights
+        donors = np.flatnonzero(known & (weights > 0))
+        if not len(donors):
+            raise DataError(f"There is no donor: no usable row has {listed(outcomes)}.")
+        if self._rule.max_uses is not None and not np.allclose(weights[donors], weights[donors[0]]):
+            raise DataError(
+                f"max_uses would ignore the unequal weights of the donors of {listed(outcomes)}, and copy "
+                "their unweighted distribution. Leave out max_uses, or the weights."
+            )
+        return Deck(outcomes, donors, np.flatnonzero(~known), follows and not self._rule.average)
+
+    def _deal(
+        self, rng: np.random.Generator, data: Data, sides: list[tuple[IntArray, Side]], resample: bool = False
+    ) -> Iterator[tuple[IntArray, Matches]]:
+        """Each deck's donors, and its matches for some rows of ``data``. Fitted rows keep their matches."""
+        given, distance = np.empty(len(data), dtype=np.intp), np.zeros(len(data))
+        for deck, (rows, seeking) in zip(self._decks, sides, strict=True):
+            if not deck.follows:
+                given[:] = -1
+            donors, matches = deck.donors, deck.matches
+            fitted = len(matches.donor) and self._rule.alike(seeking, self._side.take(deck.recipients))
+            if resample or not fitted:
+                if resample and self._rule.max_uses is None:
+                    donors = donors[resample_donors(rng, self._side.points.classes[donors])]
+                matches = self._match(rng, deck.outcomes, donors, seeking, data, rows)
+                if deck.follows:
+                    kept = np.isin(given[rows], deck.donors)
+                    chosen = np.searchsorted(deck.donors, np.where(kept, given[rows], donors[matches.donor]))
+                    donors, matches = (
+                        deck.donors,
+                        Matches(chosen, np.where(kept, distance[rows], matches.distance)),
+                    )
+            new = given[rows] < 0
+            given[rows[new]], distance[rows[new]] = donors[matches.donor[new]], matches.distance[new]
+            yield donors, matches
 
     def _match(
         self,
@@ -208,7 +249,7 @@ class HotDeck(Matcher):
 
     def _match_table(self) -> pd.DataFrame:
         tables = []
-        for outcomes, donors, recipients, matches in self._decks:
+        for outcomes, donors, recipients, _, matches in self._decks:
             pairs = {"recipient": self._usable[recipients], "donor": self._usable[donors[matches.donor]]}
             table = pd.DataFrame({**pairs, "distance": matches.distance / self._space.unit})
             tables.append(table.assign(outcomes=" + ".join(outcomes)) if len(self._decks) > 1 else table)
@@ -232,12 +273,16 @@ class HotDeck(Matcher):
         return found
 
     def _fill(self, data: Data) -> pd.DataFrame:
-        fused, rng = data.frame, self._rng("transform")
-        for deck, (rows, seeking) in zip(self._decks, self._recipients(data), strict=True):
-            matches = deck.matches
-            if not self._rule.alike(seeking, self._side.take(deck.recipients)):
-                matches = self._match(rng, deck.outcomes, deck.donors, seeking, data, rows)
-            fused = self._donate(data, fused, deck.outcomes, rows, deck.donors, matches)
+        return self._fuse(self._rng("transform"), data, self._recipients(data), resample=False)
+
+    def _fuse(
+        self, rng: np.random.Generator, data: Data, sides: list[tuple[IntArray, Side]], resample: bool
+    ) -> pd.DataFrame:
+        fused = data.frame
+        for deck, (rows, _), dealt in zip(
+            self._decks, sides, self._deal(rng, data, sides, resample), strict=True
+        ):
+            fused = self._donate(data, fused, deck.outcomes, rows, *dealt)
         return fused
 
     def _donate(
@@ -278,28 +323,22 @@ class HotDeck(Matcher):
         data = self._data(X)
         check_count("m", m)
         self._warn_of_unfilled(data)
-        capped = self._rule.max_uses is not None
-        if capped and m > 1:
+        if self._rule.max_uses is not None and m > 1:
             message = (
                 "Under max_uses the files differ only in their ties, so pooled intervals are too narrow."
             )
             warnings.warn(f"{message} Use summary(), or impute without max_uses.", stacklevel=2)
-        rng, recipients, files = self._rng("impute"), self._recipients(data), []
-        for _ in range(m):
-            fused = data.frame
-            for (outcomes, donors, _, _), (rows, seeking) in zip(self._decks, recipients, strict=True):
-                if not capped:
-                    donors = donors[resample_donors(rng, self._side.points.classes[donors])]
-                matches = self._match(rng, outcomes, donors, seeking, data, rows)
-                fused = self._donate(data, fused, outcomes, rows, donors, matches)
-            files.append(fused)
-        return files
+        rng, sides = self._rng("impute"), self._recipients(data)
+        return [self._fuse(rng, data, sides, resample=True) for _ in range(m)]
 
     def reuse(self) -> pd.DataFrame:
         """How many ``donors`` serve each number of ``uses``, and how many ``recipients`` that makes."""
         self._check_fitted()
-        uses = [np.bincount(deck.matches.donor, minlength=len(deck.donors)) for deck in self._decks]
-        times, donors = np.unique(np.concatenate(uses), return_counts=True)
+        served = self.matches_.drop_duplicates(["recipient", "donor"])["donor"]
+        offered = self._usable[np.unique(np.concatenate([deck.donors for deck in self._decks]))]
+        times, donors = np.unique(
+            np.bincount(served, minlength=len(self._frame))[offered], return_counts=True
+        )
         return pd.DataFrame({"donors": donors, "recipients": times * donors}, labels(times.tolist(), "uses"))
 
     def _as_numbers(self, data: Data, name: str) -> dict[str, FloatArray]:

@@ -19,9 +19,10 @@ from surveyblend.spec.messages import listed
 def _fit_copy(estimator: Estimator, file: Any) -> Estimator:
     """Files with no probability sample among them are analysed as the one sample that they have become."""
     data = Data(file, estimator.design)
-    if data.designed is None:
-        data.frame[data.design.source] = data.design.probability
-    fitted: Estimator = clone(estimator).fit(data.frame)
+    frame = (
+        data.frame if data.designed else data.frame.assign(**{data.design.source: data.design.probability})
+    )
+    fitted: Estimator = clone(estimator).fit(frame)
     return fitted
 
 
@@ -68,12 +69,8 @@ def pool(
     -------
     DataFrame
         ``estimate``, ``sd``, ``lower`` and ``upper``; the degrees of freedom ``df``; the fraction of
-        ``missing_information``; and the variances ``within`` and ``between`` files.
-
-    Examples
-    --------
-    >>> pool(model.impute(20), SurveyRegression("z ~ y"))  # doctest: +SKIP
-    >>> pool(model.impute(20), lambda file: (file["z"].mean(), file["z"].sem()))  # doctest: +SKIP
+        ``missing_information``; and the variances ``within`` and ``between`` files. ``attrs["notes"]`` has an
+        estimator's notes. It takes a fused file as one sample, unless a part is labelled "probability".
     """
     check_level(level)
     if df is not None and not (isinstance(df, Real) and df > 0):
@@ -102,4 +99,6 @@ def pool(
         )
     own = np.min([table["df"] for table in tables], axis=0) if "df" in tables[0] else np.inf
     pooled = rubin(estimates, sd**2, np.inf if df is None else df, own if df is None else np.inf)._asdict()
-    return t_table(index, pooled.pop("estimate"), pooled.pop("sd"), level, pooled["df"], **pooled)
+    table = t_table(index, pooled.pop("estimate"), pooled.pop("sd"), level, pooled["df"], **pooled)
+    table.attrs["notes"] = list(dict.fromkeys(n for result in results for n in getattr(result, "notes_", ())))
+    return table

@@ -24,6 +24,7 @@ from surveyblend.results.tables import check_level, labels, table
 from surveyblend.spec.data import Data
 from surveyblend.spec.formula import Expression
 from surveyblend.spec.questions import Question, Subgroups, expressions, read_question, read_subgroups
+from surveyblend.spec.sampling import LEAST_MEAN_WEIGHT
 
 STATISTICS = ("mean", "share", "total", "count", "quantile")
 MAX_DIFFERENCES = 5000
@@ -111,7 +112,8 @@ class PopulationEstimator(Estimator):
             events += [""] * len(shown) or [str(*question.answers)]
             if question.binary and question.answers:
                 other, event = question.levels
-                data.notes.append(f"The event of {question.name!r} is {event!r}, against {other!r}.")
+                hint = f" For the mean of the numbers, write I({question.name})." * (event == 2)
+                data.notes.append(f"The event of {question.name!r} is {event!r}, against {other!r}.{hint}")
             if (missing := int(rows["missing"][0, 0])) > 0:
                 data.notes.append(f"{question.name!r} has no answer in {missing:,} of its rows.")
         found = estimate_table(blocks, "answer", {}, None).set_axis(labels(names, "outcome"))
@@ -178,7 +180,8 @@ class PopulationEstimator(Estimator):
         total = statistic in ("total", "count")
         if total and not self._compiled.sized:
             raise DataError(
-                f"Totals need the population's size, which this fit does not know. {self._size_advice}"
+                "Totals need the population's size, which this fit does not know: weights that average "
+                f"under {LEAST_MEAN_WEIGHT} are taken as relative. {self._size_advice}"
             )
         wanted = self._outcomes if outcomes is None else expressions(data, outcomes)
         if not wanted:

@@ -10,6 +10,7 @@ from surveyblend.core.errors import DataError
 from surveyblend.core.families import FAMILIES
 from surveyblend.core.population.blended_mean import Blend, borrowing, direct_estimate
 from surveyblend.core.population.calibration import raking
+from surveyblend.core.population.limits import ratio
 from surveyblend.core.population.methods import Linearised
 from surveyblend.core.population.table_rows import Request, Rows, side_by_side
 from surveyblend.core.population.tabulation import Scores
@@ -34,6 +35,8 @@ class ByBlend(ByModel):
     def blends(self, question: Question, request: Request) -> list[Blend]:
         columns = question.columns()
         self._check_answered(question.name, columns[0])
+        if not question.levels:
+            self._check_codes(question.name, columns[0])
         fits = self.fits(question, request.total)
         return [self._blend(fit, y, request) for fit, y in zip(fits, columns, strict=True)]
 
@@ -44,13 +47,28 @@ class ByBlend(ByModel):
                 "DoublyRobust estimates an outcome that only the panel has."
             )
 
+    def _check_codes(self, name: str, y: FloatArray) -> None:
+        """Refuse a yes/no question that is coded 0/1 in one sample and 1/2 in the other."""
+        sides = [y[self.reference], y[~self.reference]]
+        ranges = [(np.fmin.reduce(side), np.fmax.reduce(side)) for side in sides]
+        if sorted(ranges) == [(0, 1), (1, 2)] and not (y % 1 > 0).any():
+            raise DataError(
+                f"{name!r} is coded {ranges[0][0]:g}/{ranges[0][1]:g} in {self.label!r} and "
+                f"{ranges[1][0]:g}/{ranges[1][1]:g} in the panel. Code it the same way in both."
+            )
+
     def _blend(self, fit: Linearised, y: FloatArray, request: Request) -> Blend:
         return Blend(direct_estimate(fit, y[self.reference], request.total), fit, request)
 
     def rows(self, question: Question, request: Request) -> Rows:
-        rows = side_by_side([blend.rows() for blend in self.blends(question, request)])
-        if request.share and request.pairs is None and rows["estimate"].shape[1] > 1:
-            rows["estimate"] = rows["estimate"] / rows["estimate"].sum(axis=1, keepdims=True)
+        blends = self.blends(question, request)
+        rows = side_by_side([blend.rows() for blend in blends])
+        if request.pairs is None and len(blends) > 1:  # levels are blended one by one, and must add up
+            whole = blends[0].adjusted.unit[:, None]
+            factor = ratio(whole, rows["estimate"].sum(axis=1, keepdims=True))
+            rows |= {
+                name: np.minimum(rows[name] * factor, whole) for name in ("estimate", "sd", "lower", "upper")
+            }
         return rows
 
     def _below(self, fit: Linearised, below: FloatArray, request: Request) -> Rows:
@@ -143,4 +161,7 @@ class BlendedMean(ModelledEstimator):
         blends, rng = self._blends(), self._rng("posterior")
         ranks = self._ranks([blend.direct for blend in blends])
         columns = [np.quantile(blend.draw(rng, len(ranks)), ranks[:, k]) for k, blend in enumerate(blends)]
-        return replace(self._as_draws(np.column_stack(columns)), design_based=False)
+        draws, own = np.column_stack(columns), np.array([b.rows()["estimate"].item() for b in blends])
+        draws *= np.where(own == 0, 1.0, ratio(self._table["estimate"].to_numpy(), own))  # as in the summary
+        draws = np.where([blend.request.share for blend in blends], np.minimum(draws, 1.0), draws)
+        return replace(self._as_draws(draws), design_based=False)

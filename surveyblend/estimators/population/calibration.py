@@ -4,17 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from surveyblend.core.errors import DataError
+from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.population import calibration as tilts
 from surveyblend.core.population.tabulation import Scores
 from surveyblend.core.population.weighting import Weighting, to_reference, to_totals
 from surveyblend.estimators.base import RandomState, check_choice
-from surveyblend.estimators.population.samples import Compiled, check_columns, on_its_own, with_reference
+from surveyblend.estimators.population.samples import (
+    Compiled,
+    check_columns,
+    coded_numbers,
+    on_its_own,
+    with_reference,
+)
 from surveyblend.estimators.population.weight_reports import WeightReports, level_targets
 from surveyblend.spec.columns import is_number
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
-from surveyblend.spec.messages import counted
+from surveyblend.spec.formula import Formula
+from surveyblend.spec.messages import counted, listed
 from surveyblend.spec.population import Population
 from surveyblend.spec.sampling import read_weights
 from surveyblend.spec.targets import Targets
@@ -112,6 +119,7 @@ class Calibration(WeightReports):
             )
         else:
             compiled = on_its_own(data, formula)
+        _check_cells(data, formula)
         own = compiled.own
         self._base = own.design.weights
         if self.base_weights is not None:
@@ -128,8 +136,14 @@ class Calibration(WeightReports):
             else:
                 targets = Targets(self.population, compiled.model, data)
                 targets.require_levels(own, both_ways=True)
+                targets.require_factors()
                 check_columns(compiled, own.X)
-                self._target_mean, compiled = targets.mean, replace(compiled, sized=targets.size is not None)
+                sized = targets.size is not None and targets.size >= np.count_nonzero(self._base)
+                if targets.size and not sized:
+                    data.notes.append(
+                        "The population is smaller than the sample, so only its shares were used."
+                    )
+                self._target_mean, compiled = targets.mean, replace(compiled, sized=sized)
                 totals = targets.mean * (targets.size or self._base.sum())
                 weighting = to_totals(own.X, self._base, totals, own.design.replicates, tilt)
         except DataError:
@@ -164,3 +178,14 @@ class Calibration(WeightReports):
                         f"base on average, outside bounds={self.bounds!r}. Widen the bounds, or merge the "
                         "level with another."
                     ) from None
+
+
+def _check_cells(data: Data, formula: Formula) -> None:
+    """Refuse ``a:b`` of numeric codes, which is a product where cells were almost surely meant."""
+    for term in (term for term in formula.terms if len(term) > 1):
+        names, alone = [e.name for e in term], not any((e,) in formula.terms for e in term)
+        if alone and set(names) <= set(coded_numbers(data, formula)):
+            raise FormulaError(
+                f"{listed(names)} are numbers, so {':'.join(names)} is their product. For cells, write "
+                f"{':'.join(f'C({name})' for name in names)}. For the product, write I({' * '.join(names)})."
+            )

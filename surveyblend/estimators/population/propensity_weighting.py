@@ -107,6 +107,7 @@ class PropensityWeighting(WeightReports):
         compiled = on_its_own(data, data.formula(self.formula))
         targets = Targets(population, compiled.model, data)
         targets.require_levels(compiled.own, both_ways=True)
+        targets.require_factors()
         size, self._target_mean = targets.size, targets.mean
         if size is not None and size <= len(compiled.own.rows):
             raise DataError(f"The population, of {size:,.0f}, is no larger than {compiled.own.label!r}.")

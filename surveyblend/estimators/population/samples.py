@@ -14,14 +14,14 @@ from surveyblend.core.population.tabulation import Scores
 from surveyblend.core.population.weighting import Weighting, gram, unseen
 from surveyblend.core.types import FloatArray, IntArray
 from surveyblend.core.variance import SampleDesign
-from surveyblend.spec.columns import as_span
+from surveyblend.spec.columns import MOST_CODES, Factor, as_span
 from surveyblend.spec.data import Data
 from surveyblend.spec.encoder import learn_encoder
 from surveyblend.spec.formula import Formula
 from surveyblend.spec.messages import counted, listed
 from surveyblend.spec.model import Model, Sample, compile_model
+from surveyblend.spec.sampling import LEAST_MEAN_WEIGHT
 
-LEAST_MEAN_WEIGHT = 1.5  # design weights that average less were normalised, and give no population size
 MOST_UNSEEN = 0.25  # the share of a panel, in levels that the reference lacks, that chance can explain
 
 
@@ -44,8 +44,8 @@ def on_population_scale(data: Data, sample: Sample, size: float | None, least: i
         if len(sample.rows) < data.mask(sample.label).sum():
             lost = 1 - total / data.sample_design(sample.label).weights.sum()
             data.notes.append(f"The dropped rows of {sample.label!r} held {100 * lost:.2g}% of its weight.")
-        from_fpc = data.design.fpc and not data.design.weights
-        return sample, bool((from_fpc or total >= LEAST_MEAN_WEIGHT * rows) and total > least)
+        counting = total >= LEAST_MEAN_WEIGHT * rows or _agree_with_fpc(data, sample, total)
+        return sample, bool(counting and total > least)
     if size <= least:
         raise DataError(f"population_size={size:g} is too small for these samples.")
     replicates = design.replicates
@@ -54,6 +54,25 @@ def on_population_scale(data: Data, sample: Sample, size: float | None, least: i
         replicates = replicates._replace(weights=replicates.weights * (size / sums))
     design = replace(design, weights=design.weights * (size / design.weights.sum()), replicates=replicates)
     return sample._replace(design=design), True
+
+
+def _agree_with_fpc(data: Data, sample: Sample, total: float) -> bool:
+    """Whether small weights are borne out by the sampling fractions."""
+    if not data.design.fpc:
+        return False
+    implied = Data(data.frame, replace(data.design, weights=None)).sample_design(sample.label, sample.rows)
+    return bool(np.isclose(total, implied.weights.sum(), rtol=0.05))
+
+
+def coded_numbers(data: Data, formula: Formula) -> dict[str, int]:
+    """The plain numeric covariates that look like codes, with how many values each has."""
+    found = {}
+    for name in (expression.name for expression in formula.covariates if expression.code is None):
+        if not isinstance(column := data.column(name), Factor):
+            values = np.unique(column[:: max(len(column) // 1000, 1)])
+            if len(values := values[~np.isnan(values)]) <= MOST_CODES and not (values % 1).any():
+                found[name] = len(values)
+    return found
 
 
 def _rows_of(X: Matrix, rows: IntArray, label: str) -> Matrix:
@@ -119,6 +138,8 @@ def _compile(
         raise FormulaError(f"{formula.text!r} needs its intercept, which stands for the population's size.")
     model = compile_model(data, formula, samples=(*labels, *others))
     own = model.samples[labels[0]]
+    if codes := [name for name, count in coded_numbers(data, formula).items() if count > 2]:
+        data.notes.append(f"Used as numbers: {listed(codes)}. For codes of categories, write C({codes[0]}).")
     if len(labels) > 1:
         rows, label = (
             np.sort(np.concatenate([model.samples[name].rows for name in labels])),

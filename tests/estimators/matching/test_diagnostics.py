@@ -38,3 +38,9 @@ def test_errors_by_hand():
 def test_files_with_nothing_in_common_are_refused():
     with pytest.raises(sb.DataError, match="no common variable"):
         sb.compare_files(sb.stack(a=pd.DataFrame({"y": [1]}), b=pd.DataFrame({"z": [1]})))
+
+
+def test_a_heap_at_the_maximum_does_not_hide_a_difference():
+    months = np.r_[np.arange(150) % 12, np.full(850, 12)]
+    data = sb.stack(a=pd.DataFrame({"months": months}), b=pd.DataFrame({"months": np.full(1000, 12)}))
+    assert sb.compare_files(data)["total_variation"].item() == pytest.approx(0.15)

@@ -21,13 +21,57 @@ WEIGHTED = sb.Design(weights="w")
         ("euclidean", MEASURED, {"distance": "euclidean"}),
         ("mahalanobis", MEASURED, {"distance": "mahalanobis"}),
         ("rank", "hdl ~ bmi", {"method": "rank"}),
-        ("weighted_rank", "hdl ~ bmi", {"method": "rank", "classes": "female", "design": WEIGHTED}),
     ],
 )
 def test_distances_equal_statmatch(name, formula, settings):
     deck = sb.HotDeck(formula, random_state=0, **settings).fit(FILES)
     assert_allclose(deck.matches_["distance"], R[name], atol=1e-9)
     assert_allclose(deck.transform(FILES)["hdl"][:150], FILES["hdl"].iloc[deck.matches_["donor"]])
+
+
+def test_weighted_ranks_are_statmatchs_but_the_covering_donor_serves():
+    """StatMatch takes the nearest percentile, which is the covering donor's about half the time."""
+    deck = sb.HotDeck("hdl ~ bmi", method="rank", classes="female", design=WEIGHTED).fit(FILES)
+    share = FILES.groupby(["source", "female"]).apply(
+        lambda d: d["bmi"].map(d.groupby("bmi")["w"].sum().cumsum() / d["w"].sum())
+    )
+    share = share.droplevel([0, 1]).sort_index().to_numpy()
+    gaps = np.where(FILES["female"][:150].to_numpy()[:, None] == FILES["female"][150:].to_numpy(), 0, 9)
+    gaps = gaps + share[150:] - share[:150, None]
+    assert_allclose(np.abs(gaps).min(axis=1), R["weighted_rank"], atol=1e-9)
+    assert_allclose(deck.matches_["distance"], np.where(gaps > -1e-9, gaps, 9).min(axis=1), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"method": "random"}, {"method": "rank"}, {"ties": "average"}, None]
+)
+def test_weights_undo_an_oversample_of_donors(settings):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100_000)
+    people = pd.DataFrame({"x": x, "y": x + rng.normal(size=len(x)), "z": x + rng.normal(size=len(x))})
+    chance = np.where(people["z"] > 0, 0.4, 0.1)
+    donors = people.assign(w=1 / chance)[rng.random(len(x)) < chance]
+    data = sb.stack(a=people[:20_000].drop(columns="z"), b=donors.drop(columns="y"))
+    if settings is None:
+        model = sb.BayesianMatching("y + z ~ x", partial_correlation=0, design=WEIGHTED, random_state=0)
+        fused = sum(file[["z"]] for file in model.fit(data).impute(5, method="pmm")) / 5
+    else:
+        fused = sb.HotDeck("z ~ x", design=WEIGHTED, random_state=0, **settings).fit_transform(data)
+    assert fused["z"][:20_000].mean() == pytest.approx(0, abs=0.04)  # the nearest donors' is 0.3
+
+
+def test_gaps_in_one_outcome_do_not_bias_another():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=4000)
+    v = np.where((u > 0) & (rng.random(4000) < 0.5), np.nan, 2 * u)
+    donors = pd.DataFrame({"x": rng.integers(3, size=4000), "u": u, "v": v})
+    data = sb.stack(a=donors[["x"]], b=donors)
+    deck = sb.HotDeck("v + u ~ x", random_state=0).fit(data)
+    for fused in (deck.transform(data), *deck.impute(1), deck.transform(donors[["x"]][::-1])):
+        assert fused["u"][:4000].mean() == pytest.approx(0, abs=0.07)  # complete donors' is -0.27
+        assert (fused["v"] == 2 * fused["u"])[:4000].mean() == pytest.approx(0.75, abs=0.04)
+    with pytest.raises(sb.DataError, match="missing in different rows"):
+        deck.set_params(max_uses=3).fit(data)
 
 
 @pytest.mark.parametrize(("name", "uses"), [("once", 1), ("twice", 2)])
@@ -176,6 +220,7 @@ def test_a_class_without_donors_is_named():
         (MEASURED, {"method": "random", "max_uses": 2}, "ignore max_uses"),
         (MEASURED, {"ties": "average", "max_uses": 2}, "ignore ties"),
         ("hdl ~ bmi", {"method": "rank", "distance": "euclidean"}, "ignore distance"),
+        (MEASURED, {"max_uses": 2, "design": WEIGHTED}, "ignore the unequal weights"),
         (MEASURED, {"max_uses": 0}, "max_uses must be"),
         (MEASURED, {"classes": "femal"}, "Did you mean 'female'"),
     ],

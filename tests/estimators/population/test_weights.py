@@ -45,9 +45,11 @@ def test_eight_rounded_margins_need_no_joint_table():
 def test_an_interaction_poststratifies_even_with_a_cell_empty_in_both():
     frame = PANEL[(PANEL["sex"] == "f") | (PANEL["region"] != "east")]
     census = frame.iloc[::3]
-    model = sb.Calibration("y ~ sex:region", population=sb.Population.from_frame(census)).fit(frame)
+    model = sb.Calibration(
+        "y ~ sex:region", population=sb.Population.from_frame(census, size=30 * len(census))
+    ).fit(frame)
     cells = ["sex", "region"]
-    expected = (census.groupby(cells).size() / frame.groupby(cells).size()).rename("w")
+    expected = (30 * census.groupby(cells).size() / frame.groupby(cells).size()).rename("w")
     assert_allclose(model.weights_, frame.join(expected, on=cells)["w"])
     assert len(model.balance()) == 5
 

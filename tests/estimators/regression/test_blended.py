@@ -325,3 +325,12 @@ def test_arviz_compares_plots_and_saves(data, outcome, family, tmp_path):
         az.plot_forest(idata)
     assert plt.get_fignums()
     plt.close("all")
+
+
+def test_a_panels_own_interval_allows_for_unequal_variances():
+    rng = np.random.default_rng(0)
+    group = np.arange(2200) % 10 == 0
+    frame = pd.DataFrame({"g": 1 * group, "y": rng.normal(size=2200) * np.where(group, 5, 1)})
+    model = sb.BlendedRegression("y ~ g").fit(sb.stack(probability=frame[:200], panel=frame[200:]))
+    welch = np.sqrt(np.square(frame[200:].groupby("g")["y"].sem()).sum())
+    assert model.by_sample().loc[("panel", "g"), "sd"] == pytest.approx(welch, rel=0.01)
