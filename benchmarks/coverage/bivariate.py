@@ -12,6 +12,7 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 
 import surveyblend as sb
+from surveyblend.core.bivariate.family import MAX_EXPONENT
 
 FORMULA = "x + y ~ 1"
 BOTH, X_ONLY, NEITHER = ("high", "high"), ("high", None), (None, None)
@@ -25,7 +26,7 @@ PRIORS = {
     **dict.fromkeys(["mu_x", "mu_y"], stats.norm(0, 5)),
     **dict.fromkeys(["var_x", "var_y"], stats.lognorm(2)),
     "rho": stats.uniform(-1, 2),
-    **dict.fromkeys(["gamma_x", "gamma_y"], stats.lomax(3, scale=12)),
+    **dict.fromkeys(["gamma_x", "gamma_y"], stats.fisk(0.4, scale=4)),
 }
 TERMS = ["mu[x]", "mu[y]", "sigma[x]", "sigma[y]", "rho", "gamma[x]", "gamma[y]"]
 
@@ -39,7 +40,9 @@ def calibration():
     """With the truth drawn from the prior, its rank among the posterior draws must be uniform."""
 
     def generate(rng, n):
-        values = np.array([prior.rvs(random_state=rng) for prior in PRIORS.values()])
+        values = np.full(len(PRIORS), np.inf)
+        while values[5:].max() > MAX_EXPONENT:  # the fit cuts the prior there too
+            values = np.array([prior.rvs(random_state=rng) for prior in PRIORS.values()])
         values[2:4] **= 0.5
         settings = {"mu": values[:2], "sigma": values[2:4], "rho": values[4], "gamma": values[5:]}
         data = sb.simulate_selection(n, **settings, random_state=rng)
@@ -80,19 +83,21 @@ def calibration():
 
 
 def coverage():
-    """Coverage of 95% intervals at fixed truths, with the true family and default priors."""
+    """Coverage of 95% intervals at fixed truths, by the true and the default family."""
     table = sb.studies.simulate(
-        lambda n, truth: {"exact": sb.WeightedBivariate(FORMULA, favours=TRUTHS[truth][0], draws=250)},
+        lambda n, truth: {
+            str(favours): sb.WeightedBivariate(FORMULA, favours=favours, draws=250)
+            for favours in {BOTH, TRUTHS[truth][0]} - {NEITHER}
+        },
         sample,
         lambda n, truth: dict(zip(TERMS, [0, 0, 1, 1, 0.3, *TRUTHS[truth][1]], strict=False)),
-        scenarios={"truth": ["high x", "high x or high y"], "n": [200, 2000]},
+        scenarios={"truth": list(TRUTHS), "n": [200, 2000]},
         replications=200,
         random_state=0,
         progress=False,
-    ).droplevel("estimator")
-    return (
-        table["coverage"].unstack("term")[TERMS].assign(failed=table["failed"].groupby(["truth", "n"]).max())
     )
+    failed = table["failed"].groupby(["truth", "n", "estimator"]).max()
+    return table["coverage"].unstack("term")[TERMS].assign(failed=failed)
 
 
 def ranking(replications=40):

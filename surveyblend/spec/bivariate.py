@@ -8,8 +8,9 @@ import numpy as np
 
 from surveyblend.core.bivariate.custom import PERCENTILES, VALUES, Custom
 from surveyblend.core.bivariate.family import MAX_EXPONENT, Family
-from surveyblend.core.bivariate.priors import PARENT_NAMES, Priors, default_prior, quantile
+from surveyblend.core.bivariate.priors import PARENT_NAMES, Priors, default_prior
 from surveyblend.core.bivariate.selection import Selection
+from surveyblend.core.distributions import quantile, support
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.types import FloatArray
 from surveyblend.spec.data import Data
@@ -122,14 +123,12 @@ def read_priors(priors: Mapping[str, Any] | None, selection: Selection, moments:
 
 
 def _check_prior(name: str, prior: Any, exponent: bool) -> None:
-    continuous = hasattr(prior, "logpdf") and hasattr(prior, "support") and not callable(prior)
-    discrete = hasattr(getattr(prior, "dist", None), "pmf")
-    if not continuous or discrete or np.shape(prior.support()) != (2,) or np.isnan(prior.support()).any():
+    if callable(prior) or not (ends := support(prior)):
         raise ValueError(
             f"The prior of {name} must be one continuous SciPy distribution with valid parameters, "
             "such as scipy.stats.norm(76, 4)."
         )
-    low, high = prior.support()
+    low, high = ends
     if name == "rho" and not -1 <= low < high <= 1:
         raise ValueError(
             "The prior of rho must lie within -1 and 1, as stats.beta(2, 2, loc=-1, scale=2) does."

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
+from scipy.spatial.distance import cdist
 
 from surveyblend.core.bivariate import parent
 from surveyblend.core.bivariate.coordinates import Coordinates
@@ -19,6 +20,7 @@ ORDERS = ((3, 0), (2, 1), (1, 2), (0, 3), (4, 0), (3, 1), (2, 2), (1, 3), (0, 4)
 """The powers of the standardised x and y whose means follow the five moments among the summaries."""
 
 _FEWEST = 20
+_SEARCH = 0.45  # the share of the simulations that the sequential method spends on finding a proposal
 
 
 class AbcFit(NamedTuple):
@@ -52,13 +54,16 @@ def summarise(units: FloatArray) -> FloatArray:
 def _scaled(points: FloatArray, gaps: FloatArray) -> FloatArray:
     """The gaps in units of the summaries' noise, discounting the directions that are mostly noise.
 
-    A quadratic regression on the parameters splits the summaries' covariance into signal and noise.
+    A regression on smooth functions of the parameters splits the summaries' covariance into signal and noise.
     Each canonical direction then counts in proportion to its share of signal.
     """
     scaled = np.clip((points - np.median(points, axis=0)) / points.std(axis=0), -4, 4)
     terms = np.column_stack([np.ones(len(points)), scaled])
     left, right = np.triu_indices(terms.shape[1])
-    terms, gaps = terms[:, left] * terms[:, right], gaps / gaps.std(axis=0)
+    centres = scaled[: min(len(points) // 10, 100)]
+    apart = cdist(scaled, centres, "sqeuclidean")
+    bumps = special.softmax(-apart / np.median(apart.min(axis=1)), axis=1)
+    terms, gaps = np.hstack([terms[:, left] * terms[:, right], bumps]), gaps / gaps.std(axis=0)
     residuals = gaps - terms @ np.linalg.lstsq(terms.T @ terms, terms.T @ gaps)[0]
     ratios, directions = linalg.eigh(np.cov(gaps.T), np.cov(residuals.T) + 1e-12 * np.eye(gaps.shape[1]))
     return np.asarray(gaps @ directions * np.sqrt(np.maximum(1 - 1 / ratios, 0)))
@@ -132,9 +137,14 @@ class _Simulator:
         return np.column_stack([summaries[:, :2], sds, correlation, summaries[:, 5:]])
 
 
-def _log_volume(particles: _Particles) -> float:
-    covariance = np.cov(particles.points.T, aweights=normalised(particles.log_weights), bias=True)
-    return float(np.linalg.slogdet(np.atleast_2d(covariance))[1] / 2)
+def _proposal(rng: np.random.Generator, survivors: _Particles, final: bool) -> Mixture:
+    """A mixture about the survivors, with a wider copy that bounds the next weights.
+
+    Full weights would lead back to a diffuse prior's flat tails, so the search uses their roots.
+    """
+    power = tempering(survivors.log_weights, 0.3) * (1.0 if final else 0.5)
+    fitted = Mixture.fit(rng, survivors.points, power * survivors.log_weights, slice(None), 4)
+    return fitted.blend(Mixture(fitted.shares, fitted.means, 4 * fitted.scales), 0.3)
 
 
 def _adjusted(accepted: _Particles, priors: Priors) -> FloatArray:
@@ -165,25 +175,20 @@ def sample(
     """Spend ``simulations`` simulated samples, and call ``advance`` with each number done.
 
     Rejection draws them all from the prior. The sequential method first runs small generations, each
-    proposing from a mixture fitted to the last one's survivors, until those stop contracting.
+    proposing from a mixture fitted to the last one's survivors.
     """
     with np.errstate(all="ignore"):  # far-out proposals overflow, and are then dropped
         observed = summarise(data.T[:, None])[0]
         follow = Coordinates.of(selection, priors, parent.sample_moments(data), len(data)).follow
         matched = bool(selection.unit_free and follow[:4].min() > 0.3)
         simulator = _Simulator(selection, priors, observed, len(data), 4 * matched, advance)
-        proposal, left, volume, tolerances = None, simulations, np.inf, []
-        step = max(simulations // 25, 500)
-        while sequential and left - step >= 0.4 * simulations:
-            survivors = simulator.generation(rng, proposal, step).closest(step // 5)
+        proposal, left, tolerances = None, simulations, []
+        step = max(simulations // 25, min(simulations // 10, 1200), 500)
+        for remaining in reversed(range(sequential * int(_SEARCH * simulations / step))):
+            survivors = simulator.generation(rng, proposal, step).closest(max(step // 10, 100))
             left -= step
             tolerances.append(survivors.distances[-1])
-            power = tempering(survivors.log_weights, 0.3)
-            fitted = Mixture.fit(rng, survivors.points, power * survivors.log_weights, slice(None), 4)
-            proposal = fitted.blend(Mixture(fitted.shares, fitted.means, 4 * fitted.scales), 0.3)
-            volume, before = _log_volume(survivors), volume
-            if volume > before - 0.15 and tolerances[-1] > 0.9 * tolerances[-2] and power > 0.3:
-                break
+            proposal = _proposal(rng, survivors, final=not remaining)
         last = simulator.generation(rng, proposal, left)
     count = int(5 * np.sqrt(simulations)) if tolerance is None else int(np.sum(last.distances <= tolerance))
     if count < _FEWEST:

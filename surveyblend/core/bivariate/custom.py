@@ -18,7 +18,7 @@ RAREST = 1e-3
 """Simulation gives up on a parameter set that selects a smaller share of the parent."""
 
 _LATTICES = ((610, 377), (1597, 987), (4181, 2584), (10946, 6765), (28657, 17711))
-_ROUGH_LATTICE = (233, 144)
+_ROUGH_LATTICE, _FINEST_LATTICES = (233, 144), ((121393, 75025), (317811, 196418))
 _STANDARD = np.array([[0.0, 0.0, 1.0, 1.0, 0.0]])
 
 
@@ -41,6 +41,7 @@ class Custom:
     """The sample's moments. A weight of the values is integrated on nodes that stay around the sample:
     that is where the selected distribution lies, and no node then crosses a cut-off as the parent moves."""
     level: int = 0
+    correction: float = 1.0
 
     @property
     def unit_free(self) -> bool:
@@ -96,8 +97,17 @@ class Custom:
 
     def fraction(self, params: FloatArray) -> FloatArray:
         """The share of the parent that is selected."""
-        lattice = _LATTICES[self.level]
+        return self.correction * self._fraction(params, _LATTICES[self.level])
+
+    def _fraction(self, params: FloatArray, lattice: tuple[int, int]) -> FloatArray:
         return in_blocks(lambda block: self._masses(block, lattice)[0].sum(axis=0), params, lattice[0])
+
+    def corrected(self, params: FloatArray) -> Self:
+        """Without the lattice's constant error near ``params``. It spares the draws, but not DIC."""
+        ratios = np.array([self._fraction(params, finest) for finest in _FINEST_LATTICES]) / self.fraction(
+            params
+        )
+        return replace(self, correction=self.correction * float(ratios.mean()))
 
     def _moments(self, params: FloatArray, lattice: tuple[int, int]) -> FloatArray:
         def block_moments(block: FloatArray) -> FloatArray:

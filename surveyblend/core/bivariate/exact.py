@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, special
 
 from surveyblend.core.bivariate.coordinates import Coordinates
+from surveyblend.core.bivariate.custom import Custom
 from surveyblend.core.bivariate.family import MAX_EXPONENT, Family
 from surveyblend.core.bivariate.likelihood import TOLERANCE, Likelihood
 from surveyblend.core.bivariate.priors import Priors
@@ -166,4 +167,12 @@ def sample(
                 accurate = posterior is before
             if finished and accurate:
                 break
+        if isinstance(selection := fit.likelihood.selection, Custom):
+            selection = selection.corrected(rng.choice(fit.params.reshape(chains * draws, -1), _CHECKS))
+            shift = len(likelihood.data) * float(np.log(selection.correction))
+            fit = fit._replace(
+                likelihood=replace(fit.likelihood, selection=selection),
+                log_likelihood=fit.log_likelihood - shift,
+                log_evidence=fit.log_evidence - shift,
+            )
     return fit

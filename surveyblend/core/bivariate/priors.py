@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from surveyblend.core.distributions import quantile
 from surveyblend.core.types import FloatArray
 
 PARENT_NAMES = ("mu_x", "mu_y", "var_x", "var_y", "rho")
@@ -20,12 +21,8 @@ def default_prior(name: str, moments: FloatArray) -> Any:
         return stats.norm(moments[axis], 5 * moments[2 + axis])
     if name.startswith("var"):
         return stats.lognorm(2.0, scale=moments[2 + axis] ** 2)
-    return stats.uniform(-1, 2) if name == "rho" else stats.lomax(3, scale=12)
-
-
-def quantile(prior: Any, levels: FloatArray | float) -> FloatArray:
-    """Quantiles from either of SciPy's two kinds of distribution."""
-    return np.asarray(prior.ppf(levels) if hasattr(prior, "ppf") else prior.icdf(levels))
+    # An exponent needs long tails: near 0 nobody is selected out, and near infinity its variable has no part.
+    return stats.uniform(-1, 2) if name == "rho" else stats.fisk(0.4, scale=4)
 
 
 @dataclass(frozen=True)

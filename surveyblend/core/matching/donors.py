@@ -99,7 +99,7 @@ def weighted_donors(
     on, and accepts each with a chance in proportion to its weight. For ``k`` = 1 the heaviest donor nearby is
     always accepted. Equal weights give `nearest_donors`.
     """
-    if np.ptp(weights) <= ROUNDING * weights.max():
+    if equal(weights):
         return nearest_donors(recipients, donors, k)
     rate = 2 / (k + 1)  # the same mean rank as a choice among the k nearest
     reach = int(min(np.ceil(5 * weights.max() / weights.mean() / rate), MOST_PASSED + 2 * k))
@@ -139,7 +139,21 @@ def local_residuals(donors: FloatArray | Points, values: FloatArray, k: int = 2)
     return np.asarray(residuals)
 
 
-def resample_donors(rng: np.random.Generator, classes: IntArray) -> IntArray:
-    """A bootstrap sample of donors within each class, which makes repeated imputations vary as samples do."""
+def resample_donors(
+    rng: np.random.Generator, classes: IntArray, weights: FloatArray
+) -> tuple[IntArray, FloatArray]:
+    """A bootstrap sample of donors within each class, which makes repeated imputations vary as samples do.
+
+    Under unequal weights a repeat adds to the donor's weight, since his copy would stand in his shadow.
+    """
     order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
-    return np.asarray(order[(np.cumsum(sizes) - sizes)[classes] + rng.integers(sizes[classes])])
+    drawn = order[(np.cumsum(sizes) - sizes)[classes] + rng.integers(sizes[classes])]
+    if equal(weights):
+        return drawn, weights[drawn]
+    drawn, times = np.unique(drawn, return_counts=True)
+    return drawn, weights[drawn] * times
+
+
+def equal(weights: FloatArray) -> bool:
+    """Whether weights differ by no more than rounding."""
+    return bool(np.ptp(weights) <= 1e-9 * weights.max())

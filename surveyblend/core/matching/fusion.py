@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from surveyblend.core import linalg
+from surveyblend.core.distributions import quantile
 from surveyblend.core.matrix import Matrix, block_gram
 from surveyblend.core.sampler import Student
 from surveyblend.core.types import FloatArray
@@ -108,7 +109,7 @@ class PartialPrior(NamedTuple):
         if self.distribution is None:
             return self.lower + (self.upper - self.lower) * probability
         below, within = self.distribution.cdf([self.lower, self.upper])
-        return np.asarray(self.distribution.ppf(below + (within - below) * probability))
+        return quantile(self.distribution, below + (within - below) * probability)
 
     def moments(self) -> tuple[float, float]:
         """The mean and the standard deviation."""

@@ -8,7 +8,13 @@ import numpy as np
 from surveyblend.core.estimate import Estimate
 from surveyblend.core.matching.agreement import percentiles
 from surveyblend.core.matching.assignment import assign
-from surveyblend.core.matching.donors import Neighbours, local_residuals, nearest_donors, weighted_donors
+from surveyblend.core.matching.donors import (
+    Neighbours,
+    equal,
+    local_residuals,
+    nearest_donors,
+    weighted_donors,
+)
 from surveyblend.core.matching.fused_means import Files
 from surveyblend.core.matching.points import Points
 from surveyblend.core.types import FloatArray, IntArray
@@ -84,7 +90,7 @@ class Rule(NamedTuple):
         if not self.rank:
             near = weighted_donors(seeking, giving, self.k, donors.weights)
             return Matches(*near.draw(rng), near if self.average else None)
-        aims = _covering(seeking, giving) if np.ptp(donors.weights) else seeking
+        aims = seeking if equal(donors.weights) else _covering(seeking, giving)
         near = nearest_donors(aims, giving, 1, donors.weights)
         donor = near.draw(rng)[0]
         return Matches(donor, seeking.paired(giving.take(donor)), near if self.average else None)

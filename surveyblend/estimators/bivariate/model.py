@@ -178,16 +178,16 @@ class WeightedBivariate(Estimator):
         self.diagnostics_ = pd.Series({name: getattr(fit, name) for name in shown}, dtype=float)
         rough = (
             f"Quadrature errs by {fit.likelihood_error:.2g} in the log likelihood, as when the weight "
-            "jumps at a point that depends on the parameters. Smooth the jump, or use sampler='abc'."
+            "jumps. Smooth the jump, or use sampler='abc'."
         )
-        if not fit.likelihood_error < 0.5:
-            raise DataError(rough)
         if not fit.mixed:
             return (
                 f"The sampler has not mixed: the least effective sample size is {fit.ess:.0f} of "
                 f"{len(self._pooled):,} draws, and the worst R-hat {fit.r_hat:.3f}. Do not rely on these "
                 "results. Try more draws, or more informative priors."
             )
+        if not fit.likelihood_error < 0.5:
+            raise DataError(rough)
         return rough if fit.likelihood_error > 0.1 else None
 
     def _sample_abc(self, priors: Priors, notes: list[str]) -> str | None:
@@ -225,11 +225,11 @@ class WeightedBivariate(Estimator):
         )
         if fit.abandoned:
             notes.append(f"{fit.abandoned:,} simulations selected too few units or fell outside the priors.")
-        if fit.ess < 50 or (tolerance > 2 and self.tolerance is None):
+        if fit.ess < 50 or (tolerance > (1.5 if fit.matched else 2) and self.tolerance is None):
             return (
                 f"ABC has not converged: its tolerance is {tolerance:.2g} standard errors, and its draws are "
                 f"worth {fit.ess:.0f}. Use more simulations, abc_method='smc' or sampler='exact'. If the "
-                "tolerance stays above 2, the model cannot reproduce the sample."
+                "tolerance does not fall, the model cannot reproduce the sample."
             )
         return None
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from surveyblend.core.distributions import support
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.geweke import geweke
 from surveyblend.core.matching import fusion_posterior as fusion
@@ -31,12 +32,12 @@ def _read_prior(value: Any, notes: list[str]) -> PartialPrior:
         return PartialPrior()
     if isinstance(value, Real) and not isinstance(value, bool) and -1 <= float(value) <= 1:
         return PartialPrior(float(value), float(value))
-    if not all(hasattr(value, name) for name in ("dist", "logpdf", "ppf")) or not hasattr(value.dist, "pdf"):
+    if not (ends := support(value)):
         raise ValueError(
-            "partial_correlation must be 'uniform', a number from -1 to 1, or a frozen continuous SciPy "
+            "partial_correlation must be 'uniform', a number from -1 to 1, or a continuous SciPy "
             f"distribution such as scipy.stats.uniform(0, 0.5), not {value!r}."
         )
-    stray = float(value.cdf(-1) + value.sf(1))
+    stray = float(value.cdf(-1) + 1 - value.cdf(1))
     if not stray <= STRAY_MASS:
         raise ValueError(
             f"partial_correlation puts {stray:.1%} of its mass outside -1 to 1. Use a distribution within "
@@ -46,7 +47,7 @@ def _read_prior(value: Any, notes: list[str]) -> PartialPrior:
         notes.append(
             f"The prior of the partial correlation was cut at -1 and 1, which removed {stray:.2g} of it."
         )
-    lower, upper = np.clip(value.support(), -1, 1).tolist()
+    lower, upper = np.clip(ends, -1, 1).tolist()
     return PartialPrior(lower, upper, value)
 
 
@@ -65,7 +66,7 @@ class BayesianMatching(Matcher):
         The default is flat in the coefficients and the log residual standard deviations, whose posterior it
         widens if the residuals have heavy tails. ``"shrinkage"`` is Bae and Kim's, for one numeric common
         variable: 1 / (1 + σ²)² for each standardised variance, and uniform correlations.
-    partial_correlation : "uniform", float or frozen SciPy distribution
+    partial_correlation : "uniform", float or SciPy distribution
         The prior of the partial correlation. 0 is conditional independence.
     design : Design, optional
         Its columns describe every file that has them. Each file counts as its effective sample size.

@@ -10,7 +10,7 @@ import pandas as pd
 
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.estimate import Estimate
-from surveyblend.core.matching.donors import resample_donors
+from surveyblend.core.matching.donors import equal, resample_donors
 from surveyblend.core.matching.hot_deck import Deck, Matches, Rule, Side, hot_deck_means
 from surveyblend.core.types import FloatArray, IntArray
 from surveyblend.estimators.base import RandomState, check_choice, check_count
@@ -181,7 +181,7 @@ class HotDeck(Matcher):
         donors = np.flatnonzero(known & (weights > 0))
         if not len(donors):
             raise DataError(f"There is no donor: no usable row has {listed(outcomes)}.")
-        if self._rule.max_uses is not None and not np.allclose(weights[donors], weights[donors[0]]):
+        if self._rule.max_uses is not None and not equal(weights[donors]):
             raise DataError(
                 f"max_uses would ignore the unequal weights of the donors of {listed(outcomes)}, and copy "
                 "their unweighted distribution. Leave out max_uses, or the weights."
@@ -199,9 +199,11 @@ class HotDeck(Matcher):
             donors, matches = deck.donors, deck.matches
             fitted = len(matches.donor) and self._rule.alike(seeking, self._side.take(deck.recipients))
             if resample or not fitted:
+                giving = self._side.take(donors)
                 if resample and self._rule.max_uses is None:
-                    donors = donors[resample_donors(rng, self._side.points.classes[donors])]
-                matches = self._match(rng, deck.outcomes, donors, seeking, data, rows)
+                    drawn, weights = resample_donors(rng, giving.points.classes, giving.weights)
+                    donors, giving = donors[drawn], Side(giving.points.take(drawn), weights)
+                matches = self._match(rng, deck.outcomes, giving, seeking, data, rows)
                 if deck.follows:
                     kept = np.isin(given[rows], deck.donors)
                     chosen = np.searchsorted(deck.donors, np.where(kept, given[rows], donors[matches.donor]))
@@ -217,13 +219,13 @@ class HotDeck(Matcher):
         self,
         rng: np.random.Generator,
         outcomes: tuple[str, ...],
-        donors: IntArray,
+        giving: Side,
         seeking: Side,
         data: Data,
         rows: IntArray,
     ) -> Matches:
         """Match ``seeking``, which are ``rows`` of ``data``, if every class can be served."""
-        giving, classes = self._side.take(donors), seeking.points.classes
+        classes = seeking.points.classes
         supply = np.bincount(giving.points.classes, minlength=self._side.points.classes.max() + 2)[classes]
         if not supply.all():
             alone = rows[supply == 0]

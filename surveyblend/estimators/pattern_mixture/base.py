@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from surveyblend.core.distributions import quantile, support
 from surveyblend.core.errors import DataError, FormulaError
 from surveyblend.core.families import GAUSSIAN, PROBIT, Binary
 from surveyblend.core.matrix import Matrix
@@ -282,17 +283,13 @@ class PatternMixture(Estimator):
 
 def _quantile_function(phi: Any) -> Prior:
     """The prior of phi, as a function of uniform draws."""
-    if phi is None:
+    if isinstance(phi, str) and phi == "uniform":
         return lambda uniform: uniform
     if isinstance(phi, Real) and not isinstance(phi, bool) and 0 <= float(phi) <= 1:
         return lambda uniform: np.full(len(uniform), float(phi))
-    # SciPy has two families of distributions. An unfrozen one of the older kind lacks its shapes.
-    quantile: Prior | None = getattr(phi, "ppf", None) or getattr(phi, "icdf", None)
-    if quantile and not getattr(phi, "numargs", 0) and not isinstance(phi, type):
-        low, high = phi.support()
-        if np.ndim(low) == 0 and 0 <= low <= high <= 1:
-            return lambda uniform: np.asarray(quantile(uniform), dtype=float)
+    if (ends := support(phi, continuous=False)) and 0 <= ends[0] <= ends[1] <= 1:
+        return lambda uniform: quantile(phi, uniform)
     raise ValueError(
-        "phi must be None (uniform), a number from 0 to 1, or a SciPy distribution within that range, "
+        "phi must be 'uniform', a number from 0 to 1, or a SciPy distribution within that range, "
         f"such as scipy.stats.beta(2, 2), not {phi!r}. For several fixed values, call sensitivity."
     )

@@ -28,7 +28,7 @@ class ProxyPatternMixture(PatternMixture):
         ``"y ~ z1 + z2"``, or ``"y1 + y2 ~ z1 + z2"`` for a fit of each outcome.
     family : {"auto", "gaussian", "binomial", "probit"}
         ``"auto"`` takes an outcome with two values as binary. A binary outcome always has a probit model.
-    phi : float or SciPy distribution, optional
+    phi : "uniform", float or SciPy distribution
         How far selection depends on the outcome (1) rather than on the proxy (0). By default it is
         uniform between the two.
     population : Population or dict of Population, optional
@@ -62,7 +62,7 @@ class ProxyPatternMixture(PatternMixture):
         formula: str,
         *,
         family: str = "auto",
-        phi: Any = None,
+        phi: Any = "uniform",
         population: Populations = None,
         by: str | Sequence[str] | None = None,
         design: Design | None = None,

@@ -52,7 +52,7 @@ class PatternMixtureRegression(PatternMixture):
         formula: str,
         *,
         auxiliary: str | None = None,
-        phi: Any = None,
+        phi: Any = "uniform",
         population: Populations = None,
         by: str | Sequence[str] | None = None,
         design: Design | None = None,

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -129,7 +130,7 @@ def test_says_so_when_it_has_not_mixed(data, monkeypatch):
 
 
 def test_abc_reports_what_it_did_and_is_near_the_exact_posterior(data, model, capsys):
-    approximate = fit(data, sampler="abc", simulations=15_000, progress=False)
+    approximate = fit(data, sampler="abc", simulations=25_000, progress=False)
     gaps = (approximate.posterior_.median() - model.posterior_.median()) / model.posterior_.std()
     assert gaps.abs().max() < 0.5
     assert approximate.tolerances_[-1] == approximate.diagnostics_["tolerance"] < approximate.tolerances_[0]
@@ -143,9 +144,9 @@ def test_abc_reports_what_it_did_and_is_near_the_exact_posterior(data, model, ca
 
 def test_abc_keeps_a_given_tolerance(data):
     settings = {"sampler": "abc", "abc_method": "rejection", "simulations": 2000, "progress": False}
-    loose, tight = (fit(data, tolerance=value, **settings).diagnostics_ for value in (4, 2.5))
+    loose, tight = (fit(data, tolerance=value, **settings).diagnostics_ for value in (5, 3.5))
     assert loose["accepted"] > tight["accepted"]
-    assert (tight["tolerance"], tight["generations"]) == (2.5, 1)
+    assert (tight["tolerance"], tight["generations"]) == (3.5, 1)
     with pytest.raises(ValueError, match="Raise `simulations`"):
         fit(data, tolerance=0.01, **settings)
 
@@ -224,3 +225,25 @@ def test_a_stray_code_is_pointed_out(data):
 def test_simulation_refuses_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         sb.simulate_selection(10, **settings)
+
+
+def test_a_cut_off_has_the_likelihood_of_its_closed_form():
+    rows = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.3], [0.3, 1]], 6000)
+    rows = rows[rows.sum(axis=1) > 1][:1500]
+    model = sb.WeightedBivariate("x + y ~ 1", weight=lambda x, y: x + y > 1, draws=50, random_state=0)
+    exact = []
+    for mx, my, sx, sy, rho in model.fit(pd.DataFrame(rows, columns=["x", "y"])).posterior_.to_numpy():
+        covariance = np.array([[sx**2, rho * sx * sy], [rho * sx * sy, sy**2]])
+        share = stats.norm.logsf(1, mx + my, np.sqrt(covariance.sum()))
+        exact.append((stats.multivariate_normal([mx, my], covariance).logpdf(rows) - share).sum())
+    found = model.idata_["log_likelihood"]["pair"].sum("row").mean()
+    assert float(found) == pytest.approx(np.mean(exact), abs=0.2)
+
+
+def test_the_default_model_allows_that_one_variable_does_all_the_selecting():
+    covered = 0
+    for seed in range(6):
+        data = sb.simulate_selection(400, gamma=5, favours=("high", None), rho=0.3, random_state=seed)
+        row = sb.WeightedBivariate("x + y ~ 1", draws=150, random_state=0).fit(data).summary().loc["mu[x]"]
+        covered += row["lower"] < 0 < row["upper"]
+    assert covered >= 4  # a short-tailed prior on the exponents covers one time in ten

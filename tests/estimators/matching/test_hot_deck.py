@@ -56,7 +56,9 @@ def test_weights_undo_an_oversample_of_donors(settings):
         model = sb.BayesianMatching("y + z ~ x", partial_correlation=0, design=WEIGHTED, random_state=0)
         fused = sum(file[["z"]] for file in model.fit(data).impute(5, method="pmm")) / 5
     else:
-        fused = sb.HotDeck("z ~ x", design=WEIGHTED, random_state=0, **settings).fit_transform(data)
+        deck = sb.HotDeck("z ~ x", design=WEIGHTED, random_state=0, **settings)
+        fused = deck.fit_transform(data)
+        assert np.mean([file["z"][:20_000] for file in deck.impute(3)]) == pytest.approx(0, abs=0.04)
     assert fused["z"][:20_000].mean() == pytest.approx(0, abs=0.04)  # the nearest donors' is 0.3
 
 

@@ -129,7 +129,7 @@ def test_a_reference_survey_adds_its_design_variance(schools, chosen):
 @pytest.mark.parametrize(
     ("phi", "cdf"),
     [
-        (None, stats.uniform.cdf),
+        ("uniform", stats.uniform.cdf),
         (stats.beta(2, 5), stats.beta(2, 5).cdf),
         (stats.Uniform(a=0, b=0.4), stats.uniform(0, 0.4).cdf),
     ],
