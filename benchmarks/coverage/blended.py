@@ -12,80 +12,48 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 import surveyblend as sb
 from surveyblend.core.blending.adaptive import adaptive_posterior
 from surveyblend.core.blending.power import power_posterior
-from surveyblend.core.blending.published import PUBLISHED_PRIORS, LeastSquares, published_posterior
+from surveyblend.core.blending.published import PUBLISHED_PRIORS, published_posterior
 from surveyblend.core.blending.safe import safe_interval
-from surveyblend.core.blending.sample_fits import Rows, fit_survey
 from surveyblend.core.estimate import Estimate
-from surveyblend.core.families import GAUSSIAN
-from surveyblend.core.matrix import Matrix
-from surveyblend.core.variance import SampleDesign
+from surveyblend.core.studies.sufficient import LinearModel, Surveys
+from surveyblend.studies.reproduction import FACTORS, PANEL_SIZES, SCENARIOS, SURVEY_SIZES
 
 SEED = 2020
-SCENARIOS = {"A": ((1, 1), 1, (1, 0.5, 0.1)), "B": ((4, 0.5), 2, (1, 0.5, 2))}
 
 
-class Linear:
-    """A linear model with normal covariates, and batches of samples from it."""
+def surveys_of(model, rng, n, count):
+    return Surveys.fit([model.rows(rng, n) for _ in range(count)])
 
-    def __init__(self, mean, covariance, sigma, beta):
-        self.mean, self.covariance, self.sigma, self.beta = np.array(mean), covariance, sigma, np.array(beta)
 
-    def surveys(self, rng, n, count):
-        """The joint, marginal and classical views of `count` surveys."""
-        p, design, fits, grams = len(self.beta), SampleDesign.independent(np.ones(n)), [], []
-        for _ in range(count):
-            X = np.c_[np.ones(n), rng.multivariate_normal(self.mean, self.covariance, n)]
-            rows = Rows(
-                Matrix.of(X, ["Intercept", *map(str, range(1, p))]),
-                X @ self.beta + self.sigma * rng.standard_normal(n),
-            )
-            fits.append(fit_survey(rows, GAUSSIAN, design, np.eye(p)))
-            grams.append(X.T @ X)
-        joint = Estimate(*map(np.array, zip(*(fit.joint[:2] for fit in fits), strict=True)))
-        marginal = Estimate(*map(np.array, zip(*(fit.marginal for fit in fits), strict=True)))
-        rss = np.array([fit.dispersion * (n - p) for fit in fits])
-        return joint, marginal, LeastSquares(joint.value, np.array(grams), rss, n)
+def scores(model, surveys, panel, bias, priors=("adaptive",), terms=slice(None)):
+    """One row of measures for each prior. Each survey has one panel."""
+    joint, marginal, truth = surveys.joint, surveys.marginal, model.coef
+    panel = panel._replace(coef=panel.coef + bias)
+    panels = [Estimate(panel.coef, np.linalg.inv(panel.gram) * panel.residual_variance[..., None, None])]
+    usual = np.subtract(*marginal.interval()).mean(axis=(0, 1))
 
-    def panels(self, rng, m, count):
-        """The sufficient statistics of `count` unbiased panels, from their exact distribution."""
-        p = len(self.beta)
-        mean = np.c_[np.ones(count), rng.multivariate_normal(self.mean, self.covariance / m, count)]
-        gram = m * mean[:, :, None] * mean[:, None, :]
-        gram[:, 1:, 1:] += stats.wishart.rvs(m - 1, self.covariance, count, rng)
-        error = (np.linalg.cholesky(np.linalg.inv(gram)) @ rng.standard_normal((count, p, 1)))[..., 0]
-        return LeastSquares(
-            self.beta + self.sigma * error, gram, self.sigma**2 * rng.chisquare(m - p, count), m
-        )
+    def measure(lower, upper):
+        covered = ((lower < truth) & (truth < upper)).mean(axis=(0, 1))
+        return covered[terms].min(), ((lower - upper).mean(axis=(0, 1)) / usual)[terms].mean()
 
-    def scores(self, surveys, panel, bias, priors=("adaptive",), terms=slice(None)):
-        """One row of measures for each prior."""
-        joint, marginal, classical = surveys
-        panel = panel._replace(coef=panel.coef + bias)
-        panels = [Estimate(panel.coef, np.linalg.inv(panel.gram) * panel.residual_variance[:, None, None])]
-        usual = np.subtract(*marginal.interval()).mean(axis=0)
-
-        def measure(lower, upper):
-            covered = ((lower < self.beta) & (self.beta < upper)).mean(axis=0)
-            return covered[terms].min(), ((lower - upper).mean(axis=0) / usual)[terms].mean()
-
-        for prior in priors:
-            if prior == "adaptive":
-                posterior = in_chunks(joint, panels[0])
-            elif prior == "power":
-                posterior = power_posterior(joint, panels, 0.5)
-            else:
-                posterior = published_posterior(prior, classical, panel)
-            ratio = np.square(posterior.mean - self.beta).mean(0) / np.square(joint.value - self.beta).mean(0)
-            row = {"prior": prior, "mse": ratio.mean()}
-            row["coverage"], row["width"] = measure(*posterior.interval())
-            if prior == "adaptive":
-                row["safe_coverage"], row["safe_width"] = measure(*safe_interval(marginal, panels))
-            yield row
+    for prior in priors:
+        if prior == "adaptive":
+            posterior = in_chunks(joint, panels[0])
+        elif prior == "power":
+            posterior = power_posterior(joint, panels, 0.5)
+        else:
+            posterior = published_posterior(prior, surveys.classical, panel)
+        ratio = np.square(posterior.mean - truth).mean(0) / np.square(joint.value - truth).mean(0)
+        row = {"prior": prior, "mse": ratio.mean()}
+        row["coverage"], row["width"] = measure(*posterior.interval())
+        if prior == "adaptive":
+            row["safe_coverage"], row["safe_width"] = measure(*safe_interval(marginal, panels))
+        yield row
 
 
 def in_chunks(survey, panel, size=20):
@@ -102,31 +70,24 @@ def in_chunks(survey, panel, size=20):
     return SimpleNamespace(mean=mean, interval=lambda: interval)
 
 
-def scenario(name):
-    sd, sigma, beta = SCENARIOS[name]
-    return Linear((0, 5), np.array([[1, 0.1], [0.1, 1]]) * np.outer(sd, sd), sigma, beta)
-
-
 def unbiased(replications):
     """Scenarios A and B with n = 50 and an unbiased panel of 1,000, at ten times the replications."""
     rng, rows, count = np.random.default_rng(SEED), [], 10 * replications
-    for name in SCENARIOS:
-        model = scenario(name)
-        samples = model.surveys(rng, 50, count), model.panels(rng, 1000, count)
+    for name, model in SCENARIOS.items():
+        samples = surveys_of(model, rng, 50, count), model.statistics(rng, 1000, (count, 1))
         priors = ("adaptive", "power", *PUBLISHED_PRIORS)
-        rows += [{"scenario": name, **row} for row in model.scores(*samples, 0, priors)]
+        rows += [{"scenario": name, **row} for row in scores(model, *samples, 0, priors)]
     return pd.DataFrame(rows).set_index(["prior", "scenario"]).sort_index()
 
 
 def grid(replications):
     """The worst of the published study's 240 cells, for each prior, at twice the replications."""
     rng, rows, count = np.random.default_rng(SEED), [], 2 * replications
-    for name, n in itertools.product(SCENARIOS, (50, 100, 150, 200, 300, 500, 750, 1000)):
-        model = scenario(name)
-        surveys = model.surveys(rng, n, count)
-        for m, factor in itertools.product((1000, 10_000, 50_000), (0.5, 1, 1.5, 2, 3)):
-            panel, bias = model.panels(rng, m, count), model.beta * [0, 0, factor - 1]
-            rows += model.scores(surveys, panel, bias, ("adaptive", "power", *PUBLISHED_PRIORS))
+    for model, n in itertools.product(SCENARIOS.values(), SURVEY_SIZES):
+        surveys = surveys_of(model, rng, n, count)
+        for m, factor in itertools.product(PANEL_SIZES, FACTORS):
+            panel, bias = model.statistics(rng, m, (count, 1)), model.coef * [0, 0, factor - 1]
+            rows += scores(model, surveys, panel, bias, ("adaptive", "power", *PUBLISHED_PRIORS))
     worst = {"mse": ["median", "max"], "coverage": ["median", "min"], "safe_coverage": ["mean", "min"]}
     return pd.DataFrame(rows).groupby("prior", sort=False).agg({**worst, "safe_width": ["min", "max"]})
 
@@ -135,11 +96,13 @@ def single(replications):
     """One of ten coefficients off, at twice the replications. Intervals are that coefficient's."""
     rng, rows, count = np.random.default_rng(SEED), [], 2 * replications
     for n, m, correlation in ((50, 1000, 0.0), (200, 10_000, 0.0), (200, 1000, 0.3)):
-        model = Linear(np.zeros(9), correlation + (1 - correlation) * np.eye(9), 1, np.linspace(1, -0.3, 10))
-        surveys, panel = model.surveys(rng, n, count), model.panels(rng, m, count)
-        error = surveys[0].value[:, 5].std()
+        model = LinearModel(
+            np.linspace(1, -0.3, 10), np.zeros(9), correlation + (1 - correlation) * np.eye(9), 1
+        )
+        surveys, panel = surveys_of(model, rng, n, count), model.statistics(rng, m, (count, 1))
+        error = surveys.joint.value[..., 5].std()
         for off in (0, 1, 1.5, 2, 2.5, 3, 4, 6, 10):
-            (row,) = model.scores(surveys, panel, np.eye(10)[5] * off * error, terms=[5])
+            (row,) = scores(model, surveys, panel, np.eye(10)[5] * off * error, terms=[5])
             rows.append({"n": n, "panel": m, "correlation": correlation, "off": off, **row})
     return pd.DataFrame(rows).drop(columns="prior").set_index(["n", "panel", "correlation", "off"])
 
@@ -205,7 +168,7 @@ def hard(replications):
         design = sb.Design(weights="weight", psu="psu") if case == "clustered" else None
         return {"blend": sb.BlendedRegression("y ~ x1 + x2", family=family, design=design)}
 
-    return study(estimators, generate, {"case": list(sizes), "off": [0, -2]}, replications)
+    return study(estimators, generate, {"case": list(sizes), "off": [0, -2, 2]}, replications)
 
 
 def several(replications):

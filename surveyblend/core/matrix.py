@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -146,10 +147,10 @@ class Matrix:
         if split := self._split:
             by_level = ((table @ coef[columns])[codes] for columns, table, codes in split.factors)
             return sum(by_level, split.rest @ coef[split.columns])
-        product = np.empty((len(self), *coef.shape[1:]))
+        result = np.empty((len(self), *coef.shape[1:]))
         for span, block in self.blocks():
-            product[span] = block @ coef
-        return product
+            result[span] = block @ coef
+        return result
 
     def weighted_sum(self, weights: FloatArray) -> FloatArray:
         """``weights @ X``, with rows along the last axis of ``weights``."""
@@ -179,9 +180,14 @@ class Matrix:
 
     def quadratic_forms(self, covariance: FloatArray) -> FloatArray:
         """``x @ covariance @ x`` for each row: the variance of its linear predictor."""
-        forms = np.empty(len(self))
-        for span, block in self.blocks():
-            forms[span] = np.einsum("ij,ij->i", block @ covariance, block)
+        forms, (factors, others, rest) = np.empty(len(self)), self._split or ([], slice(None), self)
+        inner = covariance[others][:, others]
+        by_level = [(2 * table @ covariance[columns][:, others], codes) for columns, table, codes in factors]
+        for span, block in rest.blocks():
+            loadings = sum((table[codes[span]] for table, codes in by_level), block @ inner)
+            forms[span] = np.einsum("ij,ij->i", loadings, block)
+        for (mine, left, first), (theirs, right, second) in product(factors, repeat=2):
+            forms += (left @ covariance[mine, theirs] @ right.T)[first, second]
         return np.maximum(forms, 0.0)
 
     def totals(self, groups: IntArray, n_groups: int, weights: FloatArray) -> FloatArray:

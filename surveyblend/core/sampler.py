@@ -1,40 +1,12 @@
-"""The sampler driver. A method supplies a kernel or a log density; the iteration is done here."""
+"""The sampler driver. A method supplies proposals and their densities; the iteration is done here."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from surveyblend.core import linalg
 from surveyblend.core.types import FloatArray, IntArray
-
-State = TypeVar("State")
-
-
-def run_chains(
-    step: Callable[[np.random.Generator, State], State],
-    state: State,
-    rng: np.random.Generator,
-    *,
-    draws: int,
-    record: Callable[[State], FloatArray],
-    warmup: int = 0,
-    thin: int = 1,
-) -> tuple[FloatArray, State]:
-    """Iterate a pure kernel that advances all chains at once.
-
-    ``record`` gives an array whose first axis is the chain. The result is the records, of shape
-    (chain, draw, ...), and the last state, from which a tuned kernel can go on.
-    """
-    for _ in range(warmup):
-        state = step(rng, state)
-    kept = []
-    for _ in range(draws):
-        for _ in range(thin):
-            state = step(rng, state)
-        kept.append(record(state))
-    return np.stack(kept, axis=1), state
 
 
 def independence_metropolis(rng: np.random.Generator, log_ratio: FloatArray) -> IntArray:

@@ -42,6 +42,13 @@ def predict_interval(
     """The expected outcome of each row, with a t interval made on the scale of the link."""
     new = encode_new(encoder, X)
     eta, sd = linear_predictor(new, coef), np.sqrt(new.X.quadratic_forms(covariance))
-    margin = critical_value(level, df) * sd
+    return interval_table(new, family, eta, sd, critical_value(level, df))
+
+
+def interval_table(
+    new: NewRows, family: Family, eta: FloatArray, sd: FloatArray, multiple: FloatArray | float
+) -> pd.DataFrame:
+    """Expected outcomes, from linear predictors and their standard errors."""
+    margin = multiple * sd
     columns = (family.mean(eta), sd * family.slope(eta), family.mean(eta - margin), family.mean(eta + margin))
     return table(new.data.frame.index, *(on_all_rows(new, column) for column in columns))

@@ -39,6 +39,8 @@ def test_tallies_of_wide_factors_equal_dense_products(right):
     assert_allclose(X.weighted_sum(w), w @ dense)
     assert_allclose(X.gram(w), dense.T * w @ dense, atol=1e-8)
     assert_allclose(X.totals(groups, 7, w), [(w * (groups == k)) @ dense for k in range(7)], atol=1e-8)
+    scatter = np.cov(rng.normal(size=(X.shape[1], 100)))
+    assert_allclose(X.quadratic_forms(scatter), np.vecdot(dense @ scatter, dense))
     assert_allclose(X.moments(w)[1], np.cov(dense.T, aweights=w, ddof=0), atol=1e-10)
     ours, expected = (fit_survey_glm(matrix, rows.y, LOGIT, rows.design) for matrix in (X, Matrix.of(dense)))
     assert_allclose(ours.coef, expected.coef, atol=1e-8)

@@ -2,19 +2,14 @@ import arviz as az
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import signal, stats
 
 from surveyblend.core.diagnostics import bulk_ess, r_hat
-from surveyblend.core.sampler import Student, independence_metropolis, run_chains
+from surveyblend.core.sampler import Student, independence_metropolis
 
 
 def autoregression(phi):
-    rng = np.random.default_rng(0)
-
-    def step(rng, state):
-        return phi * state + rng.standard_normal(4)
-
-    return run_chains(step, np.zeros(4), rng, draws=1000, warmup=100, record=lambda state: state)[0]
+    return signal.lfilter([1], [1, -phi], np.random.default_rng(0).standard_normal((4, 1100)))[:, 100:]
 
 
 @pytest.mark.parametrize("phi", [0.0, 0.5, 0.95])

@@ -19,6 +19,8 @@ from surveyblend.core.types import FloatArray
 # The prior for a panel's bias, in survey standard errors: a narrow normal and a constant density.
 BIAS_VARIANCE = 0.25
 FLAT_DENSITY = 0.004
+# A limit on the side of a long tail misses more often than it says, so at this skewness it is not drawn in.
+CLEAR_SKEW = 0.25
 
 # Log odds of the share of the error rate that goes to the tail at hand. The flat density keeps it in range.
 _SCAN = np.linspace(7.5, -7.5, 16)
@@ -87,4 +89,6 @@ def _reach(survey: Estimate, side: int, gap: FloatArray, variance: FloatArray, a
         inside, high = np.where(accept, middle, inside), np.where(accept, value, high)
         outside, low = np.where(accept, outside, middle), np.where(accept, low, value)
     edge = inside + (outside - inside) * high / (high - low)
-    return survey.reach(alpha * special.expit(edge[0]), side)
+    reach = survey.reach(alpha * special.expit(edge[0]), side)
+    distrust = np.minimum(np.maximum(side * survey.skew, 0) / CLEAR_SKEW, 1) ** 2
+    return np.asarray(reach + distrust * np.maximum(survey.reach(alpha / 2, side) - reach, 0))

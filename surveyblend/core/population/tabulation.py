@@ -1,7 +1,9 @@
 """Sums of row-level columns by subgroup and answer: the one pass over the rows that a question costs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import combinations_with_replacement as pairs
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,19 @@ class Scores(NamedTuple):
         if self.X is None:
             return np.bincount(key, times, size).astype(float)[:, None]
         return self.X.totals(key, size, times)
+
+    def cross(self, other: "Scores", factor: FloatArray) -> FloatArray:
+        """The cross-products with other columns of the same rows, each row weighted by ``factor``."""
+        everyone = np.zeros(len(factor), dtype=np.int8)
+        if self.X is None:
+            return other.totals(everyone, 1, self.times * factor)
+        if other.X is None:
+            return other.cross(self, factor).T
+        weights = self.times * other.times * factor
+        if self.X is other.X:
+            return self.X.gram(weights)
+        both = replace(self.X, parts=self.X.parts + other.X.parts, names=self.X.names + other.X.names)
+        return both.gram(weights)[: self.width, self.width :]
 
     def dense(self, rows: IntArray) -> FloatArray:
         """The array of some rows."""
@@ -75,6 +90,13 @@ class Columns:
         if self.cells:
             array, cell = self.cells
             return np.asarray((array.T * np.bincount(cell, factor)) @ array)
+        matrices = [part.X for part in self.scores if part.X is not None]
+        if matrices and all(
+            X.has_wide_factors and np.array_equal(X.rows, matrices[0].rows) for X in matrices
+        ):
+            upper = {(i, j): a.cross(b, factor) for (i, a), (j, b) in pairs(enumerate(self.scores), 2)}
+            order = range(len(self.scores))
+            return np.block([[upper[i, j] if i <= j else upper[j, i].T for j in order] for i in order])
         return np.asarray(sum((block.T * factor[span]) @ block for span, block in self.blocks()))
 
 

@@ -13,7 +13,7 @@ from surveyblend.core.vendors.fits import Reference
 from surveyblend.core.vendors.intervals import Average
 from surveyblend.core.vendors.weights import VendorLasso, equal_weights
 from surveyblend.estimators.base import Estimator, RandomState, check_count
-from surveyblend.estimators.prediction import on_all_rows, predict_mean
+from surveyblend.estimators.prediction import interval_table, predict_mean
 from surveyblend.estimators.vendors import fitting
 from surveyblend.estimators.vendors.fitting import LASSO_METHODS, METHODS
 from surveyblend.estimators.vendors.subsets import SubsetTables
@@ -205,10 +205,7 @@ class VendorAverage(Estimator):
         new = encode_new(self._encoder, X)
         linear = self._average.linear(new.X)
         eta = linear.estimate if new.offset is None else linear.estimate + new.offset
-        margin = critical_value(level, linear.df) * linear.sd
-        ends = family.mean(eta - margin), family.mean(eta + margin)
-        columns = (family.mean(eta), linear.sd * family.slope(eta), *ends)
-        return table(new.data.frame.index, *(on_all_rows(new, column) for column in columns))
+        return interval_table(new, family, eta, linear.sd, critical_value(level, linear.df))
 
     def _require_reference(self, purpose: str) -> Reference:
         self._check_fitted()

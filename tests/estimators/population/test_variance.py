@@ -184,3 +184,15 @@ def test_donors_match_a_search_of_all_pairs(method):
     shared = np.bincount(donor, d, len(y)) ** 2 - np.bincount(donor, d**2, len(y))
     variance = len(d) * np.var(d * (y[donor] - mean), ddof=1) + shared @ (y - y[fellow]) ** 2 / 2
     check(model.summary(), {"estimate": mean, "sd": variance**0.5 / d.sum()}, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "model", [sb.Calibration("y ~ x + g", bounds=(0.1, 9)), sb.DoublyRobust("y ~ x + g")]
+)
+def test_wide_factors_give_the_variance_of_their_dummies(model, monkeypatch):
+    reference, panel = samples(n_reference=6000, n_panel=6000)
+    data = sb.stack(probability=reference, panel=panel).assign(g=lambda d: (d.index % 30).astype(str) + "th")
+    model.set_params(design=sb.Design(weights="weight"))
+    tallied = model.fit(data).estimate(by="region")
+    monkeypatch.setattr("surveyblend.core.matrix.WIDE", 100)
+    check(model.fit(data).estimate(by="region"), tallied)
