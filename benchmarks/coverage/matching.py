@@ -1,5 +1,7 @@
 """Coverage of the 95% intervals of statistical matching: the estimators' own, and those pooled over files."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 
@@ -122,12 +124,21 @@ def imputers(scenario):
     return {"Model draws": model, "Predictive mean matching": model, "Hot deck": sb.HotDeck(FORMULA)}
 
 
-if __name__ == "__main__":
+def own_intervals():
     show(bayesian, list(SCENARIOS), own, ["mean of z", "sd of z", "corr(x, z)", "corr(y, z)"])
     show(others, list(SCENARIOS), own, ["mean of z"])
+
+
+def pooled_intervals():
     reports = {
         "Model draws": pooled(),
         "Predictive mean matching": pooled(method="pmm"),
         "Hot deck": pooled(),
     }
     show(imputers, POOLED, reports, ["mean of z", "z on x", "z on y"], replications=300)
+
+
+if __name__ == "__main__":
+    parts = {"own": own_intervals, "pooled": pooled_intervals}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

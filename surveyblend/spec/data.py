@@ -17,6 +17,7 @@ from surveyblend.spec.columns import (
     present,
     read_column,
     read_factor,
+    spelling_key,
 )
 from surveyblend.spec.design import Design
 from surveyblend.spec.formula import Formula, parse
@@ -59,6 +60,9 @@ class Data:
             self.labels = self.source.levels
         wanted = str(self.design.probability)
         self.probability = wanted if wanted in self.labels else None
+        misnamed = wanted != Design.probability or wanted in map(spelling_key, self.labels)
+        if self.probability is None and len(self.labels) > 1 and misnamed:
+            self.require_probability()  # or it would pass for a panel
         self.panels = tuple(label for label in self.labels if label != wanted)
 
     def __len__(self) -> int:

@@ -101,11 +101,12 @@ def _operand(data: Data, name: str, expression: Expression, rows: IntArray, lear
     """A variable as the code sees it: floats, which cannot overflow, or a Categorical."""
     column, span = data.column(name, as_labels=True), as_span(rows)
     texts = {spelling_key(text): text for variable, text in expression.compared if variable == name}
+    with_text = any(isinstance(text, str) for text in texts)
     if not isinstance(column, Factor):
-        if texts:
+        if with_text:
             raise FormulaError(f"{expression.name!r} compares the numeric column {name!r} with text.")
         return pd.Series(column[span], dtype=float)
-    if not texts and expression.code and not expression.code.startswith(("C(", "factor(", "relevel(", "as_")):
+    if not with_text and not (expression.code or "C(").startswith(("C(", "factor(", "relevel(", "as_")):
         data.column(name, as_labels=not learn)
     exact = set(texts.values()).intersection(column.levels)
     texts = {key: text for key, text in texts.items() if text not in exact}

@@ -154,6 +154,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
         texts = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant) and isinstance(x.value, str)]
+        if not texts:
+            texts = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant)]
+            texts += [CONSTANTS[x.id] for x in sides if isinstance(x, ast.Name) and x.id in ("TRUE", "FALSE")]
         names = [restore_names(side.id, self.columns) for side in sides if isinstance(side, ast.Name)]
         self.compared += [(name, text) for name in names for text in texts]
         if isinstance(node.ops[0], ast.In):

@@ -162,9 +162,9 @@ class Population:
             if weights is None
             else read_weights(series_of(table, weights), "the population")
         )
-        total, fractional = counts.sum(), (counts % 1).any()
-        percent = weights is not None and abs(total / 100 - 1) <= MARGIN_SLACK * fractional
-        normalised = fractional and total < LEAST_MEAN_WEIGHT * np.count_nonzero(counts)
+        total = counts.sum()
+        percent = weights is not None and abs(total - 100) <= 100 * MARGIN_SLACK
+        normalised = (counts % 1).any() and total < LEAST_MEAN_WEIGHT * np.count_nonzero(counts)
         if size is None and not (percent or normalised or total == 1):
             size = float(total)
         return cls(size, (Cells(table, counts, is_margin=False),))

@@ -34,8 +34,28 @@ def restore_names(code: str, columns: Sequence[str]) -> str:
     return re.sub(r"\b_column(\d+)_\b", lambda match: columns[int(match[1])], code)
 
 
+def _check_precedence(text: str) -> None:
+    """R's %-operators bind more tightly than Python's. Refuse a mix that the two would read apart."""
+    seen: list[set[str]] = [set()]  # the operators of the operand at hand, for each open bracket
+    for token in TOKEN.findall(text):
+        if token in "([":
+            seen.append(set())
+        elif token in ")]" and len(seen) > 1:
+            seen.pop()
+        elif token in (",", "&", "&&", "|", "||", "<", ">", "=", "!="):
+            seen[-1] = set()
+        elif len(seen) > 1:
+            seen[-1].add(token)
+            modulo = token in ("%%", "%/%") and seen[-1] & {"*", "/"}
+            if modulo or ("%in%" in seen[-1] and seen[-1] & {"+", "-", "*", "/"}):
+                raise FormulaError(
+                    f"{text!r} mixes a %-operator with arithmetic. Add brackets to give the order."
+                )
+
+
 def split_sides(text: str, columns: Sequence[str]) -> tuple[list[str], str]:
     """The outcomes and the right-hand side. Inside calls, operators get R's meaning and precedence."""
+    _check_precedence(text)
     sides: list[list[str]] = [[""]]
     calls: list[bool] = []  # for each open bracket, whether Python code stands inside it
     previous = ""

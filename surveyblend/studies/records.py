@@ -29,10 +29,12 @@ def to_frame(scenarios: list[Scenario], replications: Iterable[Replication]) -> 
     """Give each scenario, estimator, term and replication a row, whatever order they finished in."""
     ordered = sorted(replications, key=lambda one: one[:2])
     reported: dict[str, set[str]] = {}
+    in_scenario: dict[tuple[int, str], set[str]] = {}
     for one in ordered:
         for name, fit in one.fits.items():
             if not isinstance(fit, str):
                 reported.setdefault(name, set()).update(fit)
+                in_scenario.setdefault((one.scenario, name), set()).update(fit)
     known = set().union(*reported.values())
 
     keys, rows = [], []
@@ -40,7 +42,7 @@ def to_frame(scenarios: list[Scenario], replications: Iterable[Replication]) -> 
         cell = tuple(scenarios[one.scenario].values())
         for name, fit in one.fits.items():
             if not isinstance(fit, str):
-                absent = (reported[name] & one.truth.keys()) - fit.keys()
+                absent = (reported[name] & one.truth.keys() | in_scenario[one.scenario, name]) - fit.keys()
                 fit = NO_LEVEL if any("[T." in term for term in absent) else fit
             for term, value in one.truth.items():
                 if name in reported and term not in reported[name] and term in known:

@@ -113,6 +113,9 @@ def _rows(name: str, table: Any, truth: dict[Hashable, float]) -> Fit:
             f"The truth names {list(truth)}, but the table of {name!r} has the rows {list(position)}. "
             "Label the truth as the table is labelled."
         )
+    # A scored factor's other levels are kept too, since a lost one may have been the baseline.
+    factors = tuple(f"{name}[T." for term in found for name in re.findall(r"^(.*?)\[T\.", str(term)))
+    found += [term for term in position if str(term).startswith(factors) and term not in truth]
     numbers = table.select_dtypes(["number", "bool"])
     values = numbers.to_numpy(float, na_value=np.nan).tolist()
     columns = [str(column) for column in numbers.columns]

@@ -1,5 +1,6 @@
 """Studies on a real survey: what would a smaller probability sample have given?"""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from sklearn.base import clone
 from surveyblend.core.errors import DataError
 from surveyblend.core.types import IntArray
 from surveyblend.estimators.base import Estimator, check_count
+from surveyblend.estimators.population.base import PopulationEstimator
 from surveyblend.estimators.population.survey_mean import SurveyMean
 from surveyblend.estimators.regression.survey import SurveyRegression
 from surveyblend.spec.columns import read_numbers
@@ -75,14 +77,38 @@ def subsample(
         check_count("Each of sizes", cell["n"])
         if cell["n"] > len(rows):
             raise DataError(f"sizes asks for {cell['n']:,} rows, but {label!r} has {len(rows):,}.")
+    frame = _with_declared_events(whole, models)
     if truth is None:
         truth = _probability_only(models, whole.design)
     if hasattr(truth, "get_params"):
-        truth = innermost(clone(truth).fit(data)).summary()["estimate"]
+        truth = _fitted_truth(clone(truth).fit(frame), frame, settings.get("report"))
     strata = whole.factor(whole.design.strata).used(rows).codes[rows] if whole.design.strata else 0 * rows
     others = np.flatnonzero(~whole.mask(label))
-    generate = NestedSamples(whole.frame, whole.design, rows, strata, others, replace)
+    generate = NestedSamples(frame, whole.design, rows, strata, others, replace)
     return simulate(estimators, generate, truth, scenarios=cells, replications=replications, **settings)
+
+
+def _fitted_truth(model: Any, frame: pd.DataFrame, report: Any) -> pd.Series:
+    """The whole sample's estimates, from the same table that the subsamples will give."""
+    if isinstance(report, Mapping):
+        raise ValueError("With a report for each estimator, give truth= as values.")
+    truth = (report(model, frame) if report else innermost(model).summary())["estimate"]
+    for term in truth.index:
+        if re.search(r"\b(scale|center|poly|bs|cr|cc)\(", str(term)):
+            raise ValueError(
+                f"{term!r} is learnt anew in each fit, so it has no fixed truth. Compute the column first."
+            )
+    return truth
+
+
+def _with_declared_events(whole: Data, models: list[Any]) -> pd.DataFrame:
+    """Declare both levels of outcomes coded 1/2, or a subsample of 1s alone would take 1 for the event."""
+    means = [
+        m for m in models if isinstance(m, PopulationEstimator) and getattr(m, "family", "auto") == "auto"
+    ]
+    names = [e.name for m in means for e in whole.formula(m.formula).outcomes if e.code is None]
+    coded = [n for n in names if len(means) == len(models) and set(whole.series(n).dropna()) == {1, 2}]
+    return whole.frame.astype(dict.fromkeys(coded, "category"))
 
 
 @dataclass(frozen=True, eq=False)

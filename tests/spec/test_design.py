@@ -93,3 +93,12 @@ def test_bad_columns(change, settings, message):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         sb.Design(weights="w", **settings)
+
+
+@pytest.mark.parametrize(
+    ("label", "design"), [("Probability", None), ("ref", sb.Design(probability="survey"))]
+)
+def test_a_misnamed_probability_sample_does_not_pass_for_a_panel(label, design):
+    frame = pd.DataFrame({"y": range(12), "source": [label, "a", "b"] * 4})
+    with pytest.raises(sb.DataError, match="No rows are labelled"):
+        sb.VendorAverage("y ~ 1", design=design).fit(frame)

@@ -151,3 +151,25 @@ def test_a_large_matrix_is_built_in_blocks(monkeypatch):
     assert len(list(X.blocks())) > 1
     assert_allclose(X.gram(), 200 * expected.T @ expected)
     assert_allclose(X.take(np.arange(200) + 400 * np.arange(200) % 40_000).dense(), expected)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "expected"),
+    [
+        ("pmax(a, b, k)", 3),
+        ("I(k %/% 2 * 2)", 2),
+        ("I(2 * (k %% 2))", 2),
+        ("I(2 * k %% 2)", "Add brackets"),
+        ("I(a + b %in% c(1, 2))", "Add brackets"),
+        ("I(answer == 1)", "has no level 1"),
+        ("I(answer %in% c(1, 2))", "has no level 1"),
+    ],
+)
+def test_an_expression_has_rs_value_or_is_refused(outcome, expected):
+    frame = pd.DataFrame({"a": 1, "b": 2, "k": 3, "answer": ["Yes", "No"]})
+    model = sb.SurveyMean(f"{outcome} ~ 1")
+    if isinstance(expected, str):
+        with pytest.raises(sb.FormulaError, match=expected):
+            model.fit(frame)
+    else:
+        assert model.fit(frame).summary()["estimate"].item() == expected

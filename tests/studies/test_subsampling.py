@@ -30,7 +30,7 @@ def samples(design, sizes, **settings):
 
     model = sb.SurveyRegression("y ~ x", design=design)
     subsample({"m": model}, DATA, sizes, replications=1, report=report, random_state=0, **settings)
-    return seen
+    return seen[1:]  # the first call is on the whole sample, for the truth
 
 
 @pytest.mark.parametrize("replace", [False, True])
@@ -95,3 +95,34 @@ def test_means_have_a_default_truth_too():
     table = subsample(models, DATA, 120, replications=1)
     blend = models["blend"].fit(DATA).summary().loc["y", "estimate"]
     assert_allclose(table["bias"], [0, blend - np.average(SURVEY.y, weights=SURVEY.w)], atol=1e-12)
+
+
+def test_the_truth_comes_from_the_same_report():
+    def report(model, data):
+        return model.estimate(statistic="total", by="g")
+
+    model = sb.SurveyMean("y ~ 1", design=sb.Design(weights="w", strata="g"))
+    table = subsample({"m": model}, DATA, [120], replications=2, report=report, random_state=0)
+    assert_allclose(table["bias"], np.zeros(3), atol=1e-9)
+
+
+def test_a_transform_that_each_fit_learns_has_no_truth():
+    with pytest.raises(ValueError, match="learnt anew"):
+        subsample({"m": sb.SurveyRegression("y ~ scale(x)")}, DATA, [50], replications=2)
+
+
+def test_a_subsample_without_twos_keeps_two_as_the_event():
+    rare = 1 * (SURVEY["id"] < 4)
+    tables = [
+        subsample({"m": sb.SurveyMean("q ~ 1")}, SURVEY.assign(q=q), [10], replications=9, random_state=0)
+        for q in (rare, rare + 1)
+    ]
+    assert_frame_equal(*tables)
+
+
+def test_a_lost_baseline_fails_a_fit_even_if_one_level_is_scored():
+    frame = SURVEY.assign(g=SURVEY["g"].mask(SURVEY["id"] < 3, "1st"))
+    models = {"m": sb.SurveyRegression("y ~ g")}
+    with pytest.warns(UserWarning, match="another baseline"):
+        table = subsample(models, frame, [30], truth={"g[T.b]": 0}, replications=12, random_state=0)
+    assert 0 < table["failed"].item() < 12

@@ -102,7 +102,8 @@ def weighted_donors(
     if equal(weights):
         return nearest_donors(recipients, donors, k)
     rate = 2 / (k + 1)  # the same mean rank as a choice among the k nearest
-    reach = int(min(np.ceil(5 * weights.max() / weights.mean() / rate), MOST_PASSED + 2 * k))
+    heavy = np.quantile(weights, 0.9, weights=weights, method="inverted_cdf")
+    reach = int(min(np.ceil(5 * heavy / weights.mean() / rate), MOST_PASSED + 2 * k))
     near = nearest_donors(recipients, donors, reach, weights)
     (recipient, donor, distance), cells = near.pairs, near.donors
     totals, counts = np.bincount(cells.of_row, weights), cells.counts
@@ -120,6 +121,11 @@ def weighted_donors(
     before = np.cumsum(passed) - passed
     chance = np.exp(before - before[ring[first]][owner]) * -np.expm1(passed)
     mass = totals[donor] * (chance / np.bincount(ring, totals[donor]))[ring]
+    # Weight is no reason to take a donor who differs in more categories than the k nearest do.
+    unlike = (near.recipients.points.factors[recipient] != cells.points.factors[donor]).sum(axis=1)
+    ahead = np.cumsum(counts[donor]) - counts[donor]
+    nearest = (ahead - ahead[first][recipient])[apart][ring] < k
+    mass *= unlike <= np.maximum.reduceat(unlike * nearest, first)[recipient]
     return replace(near, share=mass / np.bincount(recipient, mass)[recipient])
 
 
@@ -140,15 +146,16 @@ def local_residuals(donors: FloatArray | Points, values: FloatArray, k: int = 2)
 
 
 def resample_donors(
-    rng: np.random.Generator, classes: IntArray, weights: FloatArray
+    rng: np.random.Generator, classes: IntArray, weights: FloatArray, k: int
 ) -> tuple[IntArray, FloatArray]:
     """A bootstrap sample of donors within each class, which makes repeated imputations vary as samples do.
 
-    Under unequal weights a repeat adds to the donor's weight, since his copy would stand in his shadow.
+    A repeat adds to the donor's weight, since a copy would stand in his shadow and the files would vary too
+    little. Only a choice among ``k`` > 1 donors of equal weight sees the copies.
     """
     order, sizes = np.argsort(classes, kind="stable"), np.bincount(classes)
     drawn = order[(np.cumsum(sizes) - sizes)[classes] + rng.integers(sizes[classes])]
-    if equal(weights):
+    if k > 1 and equal(weights):
         return drawn, weights[drawn]
     drawn, times = np.unique(drawn, return_counts=True)
     return drawn, weights[drawn] * times

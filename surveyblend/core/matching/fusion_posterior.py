@@ -185,7 +185,7 @@ def match_missing(
         if np.isnan(known[rows, 1 - j]).any():
             known = draw_missing(rng, fit, X, known)
         pool: IntArray = np.flatnonzero(~np.isnan(donors[1][:, j]) & (weights > 0))
-        drawn, shares = resample_donors(rng, np.zeros(len(pool), dtype=np.intp), weights[pool])
+        drawn, shares = resample_donors(rng, np.zeros(len(pool), dtype=np.intp), weights[pool], k)
         pool = pool[drawn]
         near = weighted_donors(predict(X, known)[rows, j], offered[pool, j], k, shares)
         filled[rows, j] = donors[1][pool[near.draw(rng)[0]], j]

@@ -201,7 +201,7 @@ class HotDeck(Matcher):
             if resample or not fitted:
                 giving = self._side.take(donors)
                 if resample and self._rule.max_uses is None:
-                    drawn, weights = resample_donors(rng, giving.points.classes, giving.weights)
+                    drawn, weights = resample_donors(rng, giving.points.classes, giving.weights, self._rule.k)
                     donors, giving = donors[drawn], Side(giving.points.take(drawn), weights)
                 matches = self._match(rng, deck.outcomes, giving, seeking, data, rows)
                 if deck.follows:

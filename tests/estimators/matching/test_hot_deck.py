@@ -230,3 +230,11 @@ def test_a_class_without_donors_is_named():
 def test_refusals(formula, settings, message):
     with pytest.raises(ValueError, match=message):
         sb.HotDeck(formula, **settings).fit(FILES)
+
+
+def test_a_heavy_donor_of_another_category_is_not_preferred():
+    state = np.repeat(list("abcd"), 3)
+    donors = pd.DataFrame({"state": state, "z": state, "w": np.repeat([1, 10, 1, 10], 3)})
+    data = sb.stack(a=pd.DataFrame({"state": np.tile(state, 20)}), b=donors)
+    fused = sb.HotDeck("z ~ state", design=WEIGHTED, random_state=0).fit_transform(data)
+    assert (fused["z"].astype(str) == fused["state"].astype(str)).all()

@@ -64,7 +64,14 @@ def test_margins_of_counts_that_agree_give_the_size():
 
 
 @pytest.mark.parametrize(
-    ("weights", "size"), [([0.5, 1.2, 1.3], None), ([20, 30, 50], None), ([1, 1, 2], 4), ([20, 30, 51], 101)]
+    ("weights", "size"),
+    [
+        ([0.5, 1.2, 1.3], None),
+        ([20, 30, 50], None),
+        ([1, 1, 2], 4),
+        ([33, 33, 33], None),
+        ([20, 30, 60], 110),
+    ],
 )
 def test_relative_weights_give_no_size(weights, size):
     assert sb.Population.from_frame(pd.DataFrame({"g": list("abc"), "w": weights}), "w").size == size
