@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -151,3 +152,12 @@ def test_arguments_that_would_be_ignored_or_are_wrong(case):
         case.make().fit(data.to_numpy())
     with pytest.raises(ValueError, match="draws"):
         case.make(draws=0).fit(data)
+
+
+@each(lambda case: case.name in ("SurveyRegression", "BlendedRegression", "VendorAverage"))
+def test_regressions_score_the_probability_rows(case):
+    survey, panel = samples()
+    model, data = clean_fit(case.name), case.arrange(survey, panel)
+    expected = r2_score(survey["y"], model.predict(survey), sample_weight=survey["weight"])
+    assert model.score(data) == pytest.approx(expected)
+    assert cross_val_score(case.make(), data, cv=sb.ProbabilityKFold(3), error_score="raise").min() > 0.5

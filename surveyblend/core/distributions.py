@@ -14,7 +14,7 @@ def quantile(distribution: Any, levels: FloatArray | float) -> FloatArray:
 
 def support(value: Any, continuous: bool = True) -> tuple[float, float] | None:
     """The ends of a single distribution with valid parameters, or None for anything else."""
-    if not hasattr(value, "support") or isinstance(value, type) or getattr(value, "numargs", 0):
+    if not hasattr(value, "support") or isinstance(value, type) or getattr(value, "numargs", 0) > 0:
         return None
     if continuous and (not hasattr(value, "logpdf") or hasattr(getattr(value, "dist", None), "pmf")):
         return None

@@ -1,15 +1,58 @@
-"""Predictions from a fitted linear predictor, shared by the regression estimators."""
+"""What the regression estimators share: predictions from a linear predictor, and their score."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from surveyblend.core.deviance import Baseline, deviance_explained
 from surveyblend.core.families import Family
 from surveyblend.core.types import FloatArray
-from surveyblend.results.tables import critical_value, table
+from surveyblend.estimators.base import Estimator, check_is_outcome
+from surveyblend.results.tables import critical_value, labels, table
+from surveyblend.spec.data import Data
 from surveyblend.spec.encoder import Encoder
-from surveyblend.spec.model import NewRows, encode_new
+from surveyblend.spec.model import Model, NewRows, Sample, encode_new
+from surveyblend.spec.sampling import read_weights
+
+
+class Regression(Estimator):
+    """An estimator of the coefficients of a generalised linear model."""
+
+    coef_: pd.Series
+
+    def _remember(self, model: Model, sample: Sample) -> pd.Index:
+        """Keep what predictions and scores need, and return the terms. ``sample`` sets the level to beat."""
+        self._encoder, self._outcome, self._family = model.encoder, model.outcome.coding, model.outcome.family
+        self._baseline = Baseline.of(sample.y, sample.design.weights, sample.offset)
+        return labels(model.terms)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The share of deviance explained (R² for a Gaussian outcome) in the probability rows of X.
+
+        Rows count by their weights, and incomplete rows are left out. The comparison is with the level of
+        the fitted survey rows, so that a held-out fold of any size has a score. Higher is better.
+
+        Parameters
+        ----------
+        X : pandas or polars DataFrame
+            Stacked samples, or one sample with no source column. It holds the outcome too.
+        y : array, optional
+            Only for scikit-learn tools that pass one. It must be the formula's own outcome column.
+        """
+        self._check_fitted()
+        data = Data(X, self.design)
+        if y is not None:
+            check_is_outcome(data, self.formula, y)
+        label = data.require_probability(or_only=data.design.source not in data.frame)
+        at = data.complete_rows(label, (*self._outcome.expression.variables, *self._encoder.variables))
+        weights: FloatArray = np.ones(len(at))
+        if data.design.weights:
+            weights = read_weights(data.series(data.design.weights).iloc[at], repr(label))
+        matrix, offset, _ = self._encoder.encode(data, at)
+        shift = np.zeros(len(at)) if offset is None else offset
+        eta, null = matrix @ self.coef_.to_numpy() + shift, self._baseline.level(self._family) + shift
+        return deviance_explained(self._outcome.values(data, at), weights, self._family, eta, null)
 
 
 def on_all_rows(new: NewRows, values: FloatArray) -> FloatArray:

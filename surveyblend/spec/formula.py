@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import formulaic
 from formulaic.errors import FormulaicError
@@ -21,7 +21,7 @@ class Expression(NamedTuple):
     name: str
     variables: tuple[str, ...]
     code: str | None = None
-    compared: tuple[tuple[str, str], ...] = ()  # (variable, text) wherever the code compares the two
+    compared: tuple[tuple[str, Any], ...] = ()  # (variable, constant) wherever the code compares the two
 
 
 Term = tuple[Expression, ...]  # the factors of an interaction; none for the intercept
@@ -118,7 +118,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, text: str, columns: tuple[str, ...]) -> None:
         self.text, self.columns = text, columns
         self.variables: list[str] = []
-        self.compared: list[tuple[str, str]] = []
+        self.compared: list[tuple[str, Any]] = []
 
     def _call(self, operator: ast.AST, operands: list[ast.expr]) -> ast.AST:
         name = ast.Name(f"_{type(operator).__name__}")
@@ -153,12 +153,11 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
-        texts = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant) and isinstance(x.value, str)]
-        if not texts:
-            texts = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant)]
-            texts += [CONSTANTS[x.id] for x in sides if isinstance(x, ast.Name) and x.id in ("TRUE", "FALSE")]
+        values = [x.value for x in ast.walk(node) if isinstance(x, ast.Constant)]
+        values += [CONSTANTS[x.id] for x in sides if isinstance(x, ast.Name) and x.id in ("TRUE", "FALSE")]
+        values = [value for value in values if isinstance(value, str)] or values
         names = [restore_names(side.id, self.columns) for side in sides if isinstance(side, ast.Name)]
-        self.compared += [(name, text) for name in names for text in texts]
+        self.compared += [(name, value) for name in names for value in values]
         if isinstance(node.ops[0], ast.In):
             return self._call(node.ops[0], sides)
         return _as_number(

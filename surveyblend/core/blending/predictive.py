@@ -1,11 +1,9 @@
 """From draws of a regression's coefficients to its rows: likelihoods, new outcomes and scores."""
 
 import numpy as np
-from scipy import special
 
 from surveyblend.core.blending.sample_fits import Rows
-from surveyblend.core.families import GAUSSIAN, POISSON, Binary, Family
-from surveyblend.core.glm import fit_glm, weak_ridge
+from surveyblend.core.families import POISSON, Family
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.types import FloatArray
 from surveyblend.core.variance import kish_size
@@ -71,21 +69,3 @@ def _limits(values: FloatArray, level: float) -> FloatArray:
     tail, ordered = int((1 - level) / 2 * (values.shape[1] - 1)), values.astype(np.float32)
     ordered.sort(axis=1)
     return ordered[:, [tail, -1 - tail]].T.astype(float)
-
-
-def null_level(rows: Rows, family: Family, weights: FloatArray) -> float:
-    """The intercept of a model with no other term."""
-    ones = Matrix.of(np.ones((len(rows.y), 1)))
-    one_sided = family is not GAUSSIAN and np.ptp(rows.y[weights > 0]) == 0
-    ridge = weak_ridge(ones, weights) if one_sided else None
-    return float(fit_glm(ones, rows.y, family, weights, offset=rows.offset, ridge=ridge).coef[0])
-
-
-def deviance_explained(
-    rows: Rows, family: Family, weights: FloatArray, coef: FloatArray, null: float
-) -> float:
-    """One less the ratio of the weighted deviances of `coef` and of the intercept `null`."""
-    y, offset = rows.y, 0.0 if rows.offset is None else rows.offset
-    best = 0.0 if family is GAUSSIAN or isinstance(family, Binary) else special.xlogy(y, y) - y
-    fitted = weights @ (best - family.kernel(y, rows.X @ coef + offset))
-    return float(1 - fitted / (weights @ (best - family.kernel(y, np.full(len(y), null) + offset))))

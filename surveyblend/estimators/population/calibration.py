@@ -138,7 +138,7 @@ class Calibration(WeightReports):
                 targets.require_levels(own, both_ways=True)
                 targets.require_factors()
                 check_columns(compiled, own.X)
-                sized = targets.size is not None and targets.size >= np.count_nonzero(self._base)
+                sized = targets.size is not None and targets.size >= int(np.count_nonzero(self._base))
                 if targets.size and not sized:
                     data.notes.append(
                         "The population is smaller than the sample, so only its shares were used."

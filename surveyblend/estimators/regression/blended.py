@@ -15,8 +15,14 @@ from surveyblend.core.estimate import StudentPosterior
 from surveyblend.core.families import FAMILIES, GAUSSIAN
 from surveyblend.core.matrix import Matrix
 from surveyblend.core.types import FloatArray
-from surveyblend.estimators.base import Estimator, RandomState, check_choice, check_is_outcome
-from surveyblend.estimators.prediction import linear_predictor, on_all_rows, predict_interval, predict_mean
+from surveyblend.estimators.base import RandomState, check_choice
+from surveyblend.estimators.prediction import (
+    Regression,
+    linear_predictor,
+    on_all_rows,
+    predict_interval,
+    predict_mean,
+)
 from surveyblend.results.idata import Draws, Pointwise
 from surveyblend.results.tables import check_level, labels, table
 from surveyblend.spec.columns import as_span
@@ -24,14 +30,13 @@ from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
 from surveyblend.spec.messages import listed
 from surveyblend.spec.model import Model, Sample, compile_model, encode_new
-from surveyblend.spec.sampling import read_weights
 
 PRIORS = ("adaptive", "power", *PUBLISHED_PRIORS)
 DEFAULT_POWER = 0.5
 RARE_ROWS = 3
 
 
-class BlendedRegression(Estimator):
+class BlendedRegression(Regression):
     """A regression on the probability sample that borrows from panels as far as they agree with it.
 
     Parameters
@@ -96,8 +101,7 @@ class BlendedRegression(Estimator):
         gaps = any(_has_rare_level(model, sample) for sample in samples)
         if self.prior in PUBLISHED_PRIORS:
             self._check_published(model, survey, panels, gaps)
-        self._prior, self._encoder, self._outcome = self.prior, model.encoder, model.outcome.coding
-        self._family, terms = model.outcome.family, labels(model.terms)
+        self._prior, terms = self.prior, self._remember(model, survey)
         self.evidence_ = gather(
             Rows(survey.X, survey.y, survey.offset),
             [Rows(panel.X, panel.y, panel.offset) for panel in panels],
@@ -290,33 +294,6 @@ class BlendedRegression(Estimator):
             spread = predictive.outcome_spread(rng, new.X, new.offset, family, parameters, dispersion, level)
         columns = (family.mean(eta), *spread)
         return table(new.data.frame.index, *(on_all_rows(new, column) for column in columns))
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The share of deviance explained (R² for a Gaussian outcome) in the probability rows of X.
-
-        Rows count by their weights, and incomplete rows are left out. The comparison is with the level of
-        the fitted survey rows, so that a held-out fold of any size has a score. Higher is better.
-
-        Parameters
-        ----------
-        X : pandas or polars DataFrame
-            Stacked samples, or one sample with no source column. It holds the outcome too.
-        y : array, optional
-            Only for scikit-learn tools that pass one. It must be the formula's own outcome column.
-        """
-        self._check_fitted()
-        data = Data(X, self.design)
-        if y is not None:
-            check_is_outcome(data, self.formula, y)
-        label = data.require_probability(or_only=data.design.source not in data.frame)
-        at = data.complete_rows(label, (*self._outcome.expression.variables, *self._encoder.variables))
-        weights: FloatArray = np.ones(len(at))
-        if data.design.weights:
-            weights = read_weights(data.series(data.design.weights).iloc[at], repr(label))
-        matrix, offset, _ = self._encoder.encode(data, at)
-        rows = Rows(matrix, self._outcome.values(data, at), offset)
-        null = predictive.null_level(self._survey, self._family, self._weights)
-        return predictive.deviance_explained(rows, self._family, weights, self._posterior.mean, null)
 
 
 def _has_rare_level(model: Model, sample: Sample) -> bool:

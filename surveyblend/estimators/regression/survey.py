@@ -8,16 +8,16 @@ import pandas as pd
 from surveyblend.core.errors import DataError
 from surveyblend.core.sampler import Student
 from surveyblend.core.survey_glm import fit_survey_glm
-from surveyblend.estimators.base import Estimator, RandomState
-from surveyblend.estimators.prediction import predict_interval, predict_mean
+from surveyblend.estimators.base import RandomState
+from surveyblend.estimators.prediction import Regression, predict_interval, predict_mean
 from surveyblend.results.idata import Draws
-from surveyblend.results.tables import labels, t_table
+from surveyblend.results.tables import t_table
 from surveyblend.spec.data import Data
 from surveyblend.spec.design import Design
 from surveyblend.spec.model import compile_model
 
 
-class SurveyRegression(Estimator):
+class SurveyRegression(Regression):
     """A regression on the probability sample alone, with design-based standard errors, as R's ``svyglm``.
 
     Parameters
@@ -59,8 +59,8 @@ class SurveyRegression(Estimator):
     def _fit(self, data: Data) -> None:
         label = data.require_probability(or_only=True)
         model = compile_model(data, self.formula, self.family, samples=[label], offset=True)
-        sample, terms = model.samples[label], labels(model.terms)
-        self._encoder, self._family = model.encoder, model.outcome.family
+        sample = model.samples[label]
+        terms = self._remember(model, sample)
         fit = fit_survey_glm(sample.X, sample.y, self._family, sample.design, offset=sample.offset)
         design_df = sample.design.df
         if design_df < 1 or np.count_nonzero(sample.design.weights) <= len(terms):

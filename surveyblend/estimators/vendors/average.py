@@ -12,8 +12,8 @@ from surveyblend.core.types import FloatArray
 from surveyblend.core.vendors.fits import Reference
 from surveyblend.core.vendors.intervals import Average
 from surveyblend.core.vendors.weights import VendorLasso, equal_weights
-from surveyblend.estimators.base import Estimator, RandomState, check_count
-from surveyblend.estimators.prediction import interval_table, predict_mean
+from surveyblend.estimators.base import RandomState, check_count
+from surveyblend.estimators.prediction import Regression, interval_table, predict_mean
 from surveyblend.estimators.vendors import fitting
 from surveyblend.estimators.vendors.fitting import LASSO_METHODS, METHODS
 from surveyblend.estimators.vendors.subsets import SubsetTables
@@ -29,7 +29,7 @@ from surveyblend.spec.population import Population
 MAX_REPLICATES = 100_000
 
 
-class VendorAverage(Estimator):
+class VendorAverage(Regression):
     """Fit one regression to each vendor's sample, and average the coefficients.
 
     Every sample but the probability sample is a vendor. The intervals carry sampling error and the
@@ -115,7 +115,7 @@ class VendorAverage(Estimator):
         costs = np.nan if self.costs is None else read_costs(self.costs, names, data.notes)
         self.costs_ = pd.Series(costs, labels(names, "vendor"), name="cost")
         model = compile_model(data, self.formula, self.family, offset=True)
-        self._encoder, terms = model.encoder, labels(model.terms)
+        terms = self._remember(model, model.samples[data.probability or min(names)])
 
         # The core sees the vendors sorted by name, so their order cannot affect even the last digit.
         ordered = sorted(names)
@@ -199,7 +199,7 @@ class VendorAverage(Estimator):
             If given, the result is a table with a standard error and an interval at that level.
         """
         self._check_fitted()
-        family = self._average.vendors.family
+        family = self._family
         if level is None:
             return predict_mean(self._encoder, family, self._average.coef, X)
         new = encode_new(self._encoder, X)
