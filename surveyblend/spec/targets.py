@@ -56,7 +56,13 @@ class Targets:
             if fitting:
                 chosen.setdefault(fitting[0], []).append(block)
         for position, table in enumerate(population.tables):
-            if position in chosen:
+            if (
+                position in chosen
+                and len(chosen) > 1
+                and (means := self._plain_margin(table, chosen[position]))
+            ):
+                known |= means
+            elif position in chosen:
                 rows = self._encode(table, ((), *chosen[position]))
                 known |= zip(
                     rows.X.names, rows.X.weighted_sum(rows.weights / rows.weights.sum()), strict=True
@@ -124,6 +130,24 @@ class Targets:
             self._check_known({**totals, "Intercept": 1.0})
             raise DataError("These totals do not give the population's size. Add size=, or 'Intercept'.")
         return float(loadings @ [totals[name] for name in X.names])
+
+    def _plain_margin(self, table: Cells, blocks: list[Block]) -> dict[str, float]:
+        """The means from a margin that lists one factor's levels as the sample spells them.
+
+        That is the usual case, and it needs no cleaning or encoding. Any other gives nothing.
+        """
+        if not table.is_margin or list(map(len, blocks)) != [1]:
+            return {}
+        expression, names, contrasts = blocks[0][0]
+        if expression.code or contrasts is None or not table.weights.all():
+            return {}
+        given, levels = table.frame[expression.name].tolist(), self._model.encoder.levels[expression]
+        if set(given) != set(levels):
+            return {}
+        position = {level: k for k, level in enumerate(levels)}
+        codes = np.array([position[level] for level in given])
+        self._levels.append((expression.name, Factor(codes, levels), np.arange(len(codes)), table))
+        return dict(zip(names, table.weights @ contrasts[codes], strict=True))
 
     def _encode(self, table: Cells, blocks: tuple[Block, ...]) -> Rows:
         encoder = self._model.encoder
