@@ -42,6 +42,7 @@ def check(name, draw, model, truth, plan, bias, split=None):
         truth,
         replications=REPLICATIONS,
         random_state=n + m,
+        progress=False,
     )
     alone, predicted = plan.summary()["probability_only_mse"].to_numpy(), plan.predict(n, m).to_numpy()
     columns = {

@@ -117,6 +117,7 @@ CASES = [
     ),
     table_case("raking", sb.Calibration, FACTORS),
     table_case("propensity weights", sb.PropensityWeighting, RIGHT),
+    table_case("doubly robust", sb.DoublyRobust, RIGHT),
     Memory(
         "Raking, 5 million rows: memory",
         MILLIONS,
