@@ -10,6 +10,7 @@ from surveyblend.core.matching.donor_search import Pairs, nearest_pairs
 from surveyblend.core.matching.points import ROUNDING, Cells, Points
 from surveyblend.core.types import FloatArray, IntArray
 
+MOST_CODES = 12  # numbers with no more values than this are kept to as categories are
 MOST_PASSED = 40  # how many light donors a recipient may pass over
 
 
@@ -122,7 +123,10 @@ def weighted_donors(
     chance = np.exp(before - before[ring[first]][owner]) * -np.expm1(passed)
     mass = totals[donor] * (chance / np.bincount(ring, totals[donor]))[ring]
     # Weight is no reason to take a donor who differs in more categories than the k nearest do.
-    unlike = (near.recipients.points.factors[recipient] != cells.points.factors[donor]).sum(axis=1)
+    seeking, giving = near.recipients.points, cells.points
+    coded = [len(np.unique(column)) <= MOST_CODES for column in giving.numeric.T]
+    unlike = (seeking.factors[recipient] != giving.factors[donor]).sum(axis=1)
+    unlike += (seeking.numeric[:, coded][recipient] != giving.numeric[:, coded][donor]).sum(axis=1)
     ahead = np.cumsum(counts[donor]) - counts[donor]
     nearest = (ahead - ahead[first][recipient])[apart][ring] < k
     mass *= unlike <= np.maximum.reduceat(unlike * nearest, first)[recipient]

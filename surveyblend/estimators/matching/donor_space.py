@@ -73,6 +73,10 @@ class Space:
                 dtype = None if expression.code else data.series(name).dtype
                 if self.distance == "gower" and getattr(dtype, "ordered", False):
                     self._ordered.add(expression)
+                    data.notes.append(
+                        f"{name!r} is ordered, so its distance is by rank. read_stata marks every labelled "
+                        f"column so: write C({name}) if its levels have no order."
+                    )
                 if len(self._levels[expression]) == 1:
                     raise DataError(f"{name!r} is constant in all {data.describe(rows)}. Leave it out.")
             if (value.factor is None) == (expression in self._levels):
