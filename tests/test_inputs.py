@@ -49,7 +49,11 @@ def from_polars(frame, path):
 @pytest.mark.parametrize("read", [from_csv, from_stata, from_spss, from_parquet, from_polars])
 def test_file_formats(case, read, tmp_path):
     survey, panel = (read(frame, tmp_path / f"{k}.dta") for k, frame in enumerate(samples()))
-    assert_same(case.fit(survey, panel), clean_fit(case.name))
+    model = case.fit(survey, panel)
+    if (case.name, read) == ("HotDeck", from_stata):  # labels come ordered, which a distance must heed
+        assert any("write C(region)" in note for note in model.notes_)
+        model = case.fit(survey, panel, RIGHT.replace("region", "C(region)"))
+    assert_same(model, clean_fit(case.name))
 
 
 def misspelt(frame):
