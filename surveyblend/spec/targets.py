@@ -116,7 +116,8 @@ class Targets:
 
     def require_factors(self) -> None:
         """Raise an error if a margin gives shares that weights for a numeric column would not meet."""
-        for name in self._averaged:
+        if self._averaged:
+            name = self._averaged[0]
             raise FormulaError(
                 f"The population gives a share for each value of {name!r}, which is numeric. To meet every "
                 f"share, write C({name}). To meet only the mean, write I({name})."

@@ -82,10 +82,9 @@ class Blend(NamedTuple):
         draws = self.posterior(direct, adjusted).draw(rng, size)[:, 0]
         return np.clip(draws, 0.0, 1.0) if self.request.share else draws
 
-    def _safe(self, direct: Rows, adjusted: Rows) -> FloatArray:
+    def _safe(self, direct: Rows, survey: Estimate, panel: Estimate, cross: FloatArray) -> FloatArray:
         """The direct interval, with its error rate split between the two tails as the panel suggests."""
         request = self.request
-        survey, panel, cross = _normal_forms(direct, adjusted, request.level)
         usual = np.array([direct["lower"], direct["upper"]])
         middle = np.nan_to_num(usual.mean(axis=0))[..., None]  # the direct interval may be lopsided
         safe = np.array(safe_interval(survey._replace(value=middle), [panel], request.level, cross=cross))
@@ -105,18 +104,16 @@ class Blend(NamedTuple):
         posterior = self.posterior(direct, adjusted)
         if level != 0.95:
             direct, adjusted = self.ingredients(level)
-        usable, variance = (
-            direct["upper"] > direct["lower"],
-            _normal_forms(direct, adjusted, level)[0].sd ** 2,
-        )
-        found = [posterior.mean, posterior.sd, *posterior.interval(level), *self._safe(direct, adjusted)]
+        survey, panel, cross = _normal_forms(direct, adjusted, level)
+        usable, safe = direct["upper"] > direct["lower"], self._safe(direct, survey, panel, cross)
+        found = [posterior.mean, posterior.sd, *posterior.interval(level), *safe]
         names = "estimate", "sd", "lower", "upper", "safe_lower", "safe_upper"
         rows = dict(direct)
         for name, column in zip(names, found, strict=True):
             rows[name] = np.where(usable, column[..., 0], direct[name.removeprefix("safe_")])
             if self.request.indicator and self.request.pairs is None and name != "sd":
                 rows[name] = np.clip(rows[name], 0.0, 1.0 if self.request.share else np.inf)
-        gain = np.where(usable, (variance / posterior.sd**2)[..., 0], 1.0)
+        gain = np.where(usable, (survey.sd**2 / posterior.sd**2)[..., 0], 1.0)
         rows["effective_n"] = direct["effective_n"] * gain
         rows["n"], rows["missing"] = (direct[name] + adjusted[name] for name in ("n", "missing"))
         return rows

@@ -197,8 +197,8 @@ class HotDeck(Matcher):
             if not deck.follows:
                 given[:] = -1
             donors, matches = deck.donors, deck.matches
-            fitted = len(matches.donor) and self._rule.alike(seeking, self._side.take(deck.recipients))
-            if resample or not fitted:
+            reusable = not resample and len(matches.donor)
+            if not (reusable and self._rule.alike(seeking, self._side.take(deck.recipients))):
                 giving = self._side.take(donors)
                 if resample and self._rule.max_uses is None:
                     drawn, weights = resample_donors(rng, giving.points.classes, giving.weights, self._rule.k)
